@@ -1,0 +1,1 @@
+"""Drivers for arms, cameras and input devices."""

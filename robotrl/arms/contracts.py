@@ -1,0 +1,99 @@
+"""What a manipulation task needs from an arm and its cameras, whichever driver is behind them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import TYPE_CHECKING, Protocol
+
+from robotrl.contracts import Interlock
+from robotrl.spec import Array
+from robotrl_controllers.poses import Pose
+
+if TYPE_CHECKING:
+    from robotrl.arms.needs import Needs
+
+
+class Gripper(IntEnum):
+    CLOSE = -1
+    STAY = 0
+    OPEN = 1
+
+
+@dataclass(frozen=True)
+class ArmState:
+    """SI units. Pose, twist and wrench are those of the tool centre point, in the base frame."""
+
+    pose: Pose
+    twist: Array  # (6,) linear, then angular
+    wrench: Array  # (6,) force, then torque, that the surroundings exert on the tool
+    joints: Array
+    joint_velocities: Array
+    gripper_width_m: float
+    captured_at: float  # time.monotonic() on a real arm; simulated time otherwise
+    fault: str | None = None  # latched until `recover`
+
+
+class Arm(Protocol):
+    """Only `home`, `recover` and `close` may block, and they are called between episodes."""
+
+    def read(self) -> ArmState: ...
+
+    def command(self, target: Pose, gripper: Gripper) -> None: ...
+
+    def hold(self) -> None:
+        """Latch the present pose as the target, and keep the grip."""
+
+    def home(self, pose: Pose) -> None:
+        """Open the gripper and go slowly to `pose`. Returns on arrival, or with a fault set."""
+
+    def recover(self) -> None:
+        """Clear a fault and hold where the arm is."""
+
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Frame:
+    image: Array  # (height, width, 3) uint8 RGB, cropped and resized
+    age_s: float
+    fault: str | None = None  # unplugged, frozen or too old, in words for the operator
+
+
+class Camera(Protocol):
+    def read(self) -> Frame:
+        """The newest frame. Never blocks."""
+
+    def close(self) -> None: ...
+
+
+class Robot(Protocol):
+    """What `--robot` opens: an arm that is already behind its safety limits, with cameras and a clock."""
+
+    @property
+    def arm(self) -> Arm: ...
+
+    @property
+    def cameras(self) -> Mapping[str, Camera]: ...
+
+    @property
+    def interlock(self) -> Interlock | None: ...
+
+    def advance(self, seconds: float) -> float:
+        """Let one control period pass: simulate it, or sleep until the next tick.
+
+        Returns how many seconds after its tick the period's command was given (0 in simulation).
+        """
+
+    def render(self) -> Array: ...
+
+    def close(self) -> None: ...
+
+
+class RobotSettings(Protocol):
+    """A dataclass listed under the entry point group `robotrl.robots`."""
+
+    @property
+    def simulated(self) -> bool: ...
+
+    def open(self, needs: "Needs") -> Robot:
+        """Moves nothing. Raises UserError, with the reason, if it cannot give what the task needs."""

@@ -1,0 +1,106 @@
+"""Reads YAML as people save and type it."""
+
+import codecs
+import re
+import unicodedata
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from robotrl.config.settings import Typed, to_values
+from robotrl.errors import UserError
+from robotrl.files import write_atomically
+
+MAX_BYTES = 1 << 20
+MAX_DEPTH = 32
+MAX_VALUES = 100_000
+
+_INTEGER = re.compile(r"[-+]?\d+(_\d+)*")
+_DECIMAL = re.compile(r"[-+]?(\d+(_\d+)*\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
+# Word processors and web pages put these in place of plain ASCII.
+_LOOKALIKES = {0xA0: " ", 0x202F: " ", 0x2212: "-", 0x200B: None, 0xFEFF: None, 0x1A: None}
+
+
+def read_yaml(path: str | Path) -> dict[str, Any]:
+    """The file's mapping, with `Typed` scalars, for `parse_settings`."""
+    text = _read_text(Path(path).expanduser()).translate(_LOOKALIKES)
+    try:
+        root = yaml.compose(text, Loader=yaml.BaseLoader)
+        values = {} if root is None else _Builder(str(path)).build(root, depth=0)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        cure = "Indent with spaces, not tabs." if "\\t" in str(error.problem) else "Check indents and quotes."
+        raise UserError(f"{path}, line {line}: {error.problem}. {cure}") from None
+    except yaml.YAMLError:
+        raise UserError(f"{path} is not text. Save it as UTF-8 YAML.") from None
+    except RecursionError:
+        raise UserError(f"{path} nests deeper than {MAX_DEPTH} levels. Flatten it.") from None
+    if not isinstance(values, dict):
+        raise UserError(f"{path} must hold `key: value` lines, with a space after each colon.")
+    return values
+
+
+def write_yaml(path: Path, values: Any) -> None:
+    text = yaml.safe_dump(to_values(values), sort_keys=False, allow_unicode=True, default_flow_style=None)
+    write_atomically(path, text.encode())
+
+
+def guess_scalar(text: str) -> Any:
+    if text.lower() in _WORDS:
+        return _WORDS[text.lower()]
+    if _INTEGER.fullmatch(text) and len(text) < 100:
+        return int(text)
+    return float(text) if _DECIMAL.fullmatch(text) else text
+
+
+def _read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            raw = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {error.strerror}. Check the path.") from None
+    if len(raw) > MAX_BYTES:
+        raise UserError(f"{path} is larger than {MAX_BYTES >> 20} MB, so it is not a settings file.")
+    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return raw.decode("utf-16", errors="replace")
+    try:
+        return raw.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return raw.decode("cp1252", errors="replace")
+
+
+class _Builder:
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._values = 0
+
+    def build(self, node: yaml.Node, depth: int) -> Any:
+        self._values += 1
+        if depth > MAX_DEPTH or self._values > MAX_VALUES:
+            raise UserError(f"{self._path} passes {MAX_DEPTH} levels or {MAX_VALUES} values. Simplify it.")
+        if isinstance(node, yaml.SequenceNode):
+            return [self.build(item, depth + 1) for item in node.value]
+        if isinstance(node, yaml.MappingNode):
+            return self._mapping(node, depth)
+        text = node.value
+        if len(text) > 1 and text[0] in "\u201c\u2018" and text[-1] in "\u201d\u2019":
+            return Typed(text[1:-1], text[1:-1])
+        return Typed(text, text if getattr(node, "style", None) else guess_scalar(text))
+
+    def _mapping(self, node: yaml.MappingNode, depth: int) -> dict[str, Any]:
+        inherited: dict[str, Any] = {}
+        own: dict[str, Any] = {}
+        for key_node, value_node in node.value:
+            line = f"{self._path}, line {key_node.start_mark.line + 1}"
+            if not isinstance(key_node, yaml.ScalarNode):
+                raise UserError(f"{line}: a key must be a plain name.")
+            key, value = unicodedata.normalize("NFC", key_node.value), self.build(value_node, depth + 1)
+            if key == "<<" and isinstance(value, dict):
+                inherited |= value
+            elif key in own:
+                raise UserError(f"{line}: {key} is set twice. Keep one.")
+            else:
+                own[key] = value
+        return inherited | own

@@ -1,0 +1,109 @@
+"""What the actor needs from a task and from an operator. Arms and cameras are in `robotrl.arms`."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
+
+from robotrl.spec import Array, Observation, TaskSpec
+
+if TYPE_CHECKING:
+    from robotrl.arms.contracts import RobotSettings
+
+
+@dataclass(frozen=True)
+class StepResult:
+    observation: Observation
+    reward: float
+    # The task itself ended. A time limit, fault or crash truncates instead.
+    terminated: bool = False
+    truncated: bool = False
+    # None for a task that has no notion of success.
+    success: bool | None = None
+    # Why the robot stopped, in words for the operator. Truncates the episode.
+    fault: str | None = None
+    # Environment steps that this decision took: fewer than the action repeat at an episode's end.
+    steps: int = 1
+    # Real robots only: how long after its tick this step's command was given.
+    late_s: float = 0.0
+
+
+class MotionStopped(Exception):
+    """A real robot faulted during a reset. The actor shows why and waits at the interlock."""
+
+
+class Interlock(Protocol):
+    """Stands between an actor and a real robot, which moves only while nothing blocks it."""
+
+    def blocked(self) -> str | None:
+        """Why motion is not allowed now (not yet armed, a reflex, a stale sensor), or None.
+
+        Polled between episodes. Raises UserError when the robot is gone for good.
+        """
+
+    def enable(self) -> None:
+        """The operator's consent: arm the robot, and clear a fault. Moves nothing by itself."""
+
+    def hold(self) -> None:
+        """Stay at the present pose, keeping the grip, until the next command. Never raises."""
+
+
+class Env(Protocol):
+    spec: TaskSpec
+
+    @property
+    def interlock(self) -> Interlock | None:
+        """None in simulation. A real robot has one, keeps its own pace, and is never made to wait."""
+
+    def reset(self, seed: int) -> Observation:
+        """Start an episode. In simulation, the seed alone decides the start."""
+
+    def step(self, action: Array) -> StepResult:
+        """Take one decision. `action` is flat, finite, in bounds and in the env's own units."""
+
+    def render(self) -> Array:
+        """An RGB picture for people, (height, width, 3) uint8."""
+
+    def close(self) -> None: ...
+
+
+class TaskSettings(Protocol):
+    """A dataclass listed under the entry point group `robotrl.tasks`."""
+
+    def build(self, robot: "RobotSettings") -> Env: ...
+
+
+@dataclass(frozen=True)
+class OperatorInput:
+    """A button is latched: a tap between two polls is reported once, by the second."""
+
+    # In [-1, 1], one value per action entry. None leaves the policy in control.
+    action: Array | None = None
+    success: bool = False
+    failure: bool = False
+    discard: bool = False
+    stop: bool = False
+    # Arms a real robot or clears its fault; confirms a pose while calibrating.
+    enable: bool = False
+    # The device is unplugged or silent, in words for the operator. Motion stops while this is set.
+    fault: str | None = None
+
+
+class Operator(Protocol):
+    """A person's device or a script."""
+
+    # "human" or "scripted"; stored with every episode.
+    kind: str
+
+    def reset(self, seed: int) -> None:
+        """An episode starts."""
+
+    def poll(self, observation: Observation) -> OperatorInput:
+        """Never blocks. Between episodes a person's device is polled with an empty observation."""
+
+    def close(self) -> None: ...
+
+
+class OperatorSettings(Protocol):
+    """A dataclass listed under the entry point group `robotrl.teleops`."""
+
+    def build(self, env: Env, *, demonstrating: bool) -> Operator:
+        """While `demonstrating` there is no policy, and no action from the operator means "keep still"."""

@@ -1,0 +1,54 @@
+"""File handling that survives a kill at any moment."""
+
+import os
+from pathlib import Path
+
+import filelock
+
+from robotrl.errors import UserError
+
+
+def write_atomically(path: Path, content: bytes, *, durable: bool = True, mode: int = 0o666) -> None:
+    """Readers see the old file or the new one. With `durable`, also after a power cut."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial.unlink(missing_ok=True)
+        with os.fdopen(os.open(partial, os.O_WRONLY | os.O_CREAT, mode), "wb") as file:
+            file.write(content)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        partial.replace(path)
+        if durable:
+            folder = os.open(path.parent, os.O_RDONLY)
+            try:
+                os.fsync(folder)
+            finally:
+                os.close(folder)
+    except OSError as error:
+        raise UserError(f"cannot write {path}: {error.strerror}. Check the path and free space.") from None
+
+
+class FolderInUse(UserError):
+    pass
+
+
+def lock_folder(folder: Path, cure: str) -> filelock.BaseFileLock:
+    """Create `folder` and claim it. The system drops the claim when its process dies."""
+    lock = filelock.FileLock(folder / ".lock", blocking=False, thread_local=False)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except filelock.Timeout:
+        raise FolderInUse(f"{folder} is in use by another robotrl process. Stop it, or {cure}.") from None
+    except OSError as error:
+        raise UserError(f"cannot use {folder} as a folder: {error.strerror}. Fix that, or {cure}.") from None
+    return lock
+
+
+def host_folder() -> Path:
+    """Where this host keeps its keys and its last calibration."""
+    if chosen := os.environ.get("ROBOTRL_HOME"):
+        return Path(chosen)
+    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "robotrl"

@@ -1,0 +1,122 @@
+"""What a task's observations and actions mean. Data and policies fit a task only if its spec matches."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Observation = Mapping[str, Array]
+
+# A three-way entry within this distance of zero means "stay".
+GRIPPER_THRESHOLD = 0.5
+
+
+@dataclass(frozen=True)
+class ObservationSpec:
+    key: str
+    shape: tuple[int, ...]
+    dtype: str = "float32"
+    # "privileged" is for critics and scripted operators; "logged" is only stored.
+    role: Literal["policy", "privileged", "logged"] = "policy"
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_image(self) -> bool:
+        return self.dtype == "uint8" and len(self.shape) == 3
+
+    def __str__(self) -> str:
+        role = "" if self.role == "policy" else f" ({self.role})"
+        return f"{self.key}: {self.dtype}{list(self.shape)}{role}"
+
+
+@dataclass(frozen=True)
+class TaskSpec:
+    name: str
+    observations: tuple[ObservationSpec, ...]
+    action_low: tuple[float, ...]
+    action_high: tuple[float, ...]
+    # Entries of the flat action that are three-way: -1 closes, 0 stays, 1 opens.
+    gripper_entries: tuple[int, ...] = ()
+    # Names of the flat action's entries, where they have any. Input devices know x, y, z, rx, ry, rz.
+    action_names: tuple[str, ...] = ()
+    # Only for an env whose action is not a flat vector.
+    action_shape: tuple[int, ...] | None = None
+    # Environment steps a second, before action repeat. None where the env does not say.
+    rate_hz: float | None = None
+    action_repeat: int = 1
+    # Decisions in the longest episode. A hint for agents, so no part of the fingerprint.
+    horizon: int | None = None
+    # Other task settings that change what the numbers mean (step sizes, crops), by their config key.
+    details: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def action_size(self) -> int:
+        return len(self.action_low)
+
+    def vectors(self, role: str) -> tuple[ObservationSpec, ...]:
+        return tuple(entry for entry in self.observations if entry.role == role and not entry.is_image)
+
+    def vector_size(self, role: str) -> int:
+        return sum(entry.size for entry in self.vectors(role))
+
+    @property
+    def images(self) -> tuple[ObservationSpec, ...]:
+        return tuple(entry for entry in self.observations if entry.is_image and entry.role != "logged")
+
+    @cached_property
+    def action_bounds(self) -> tuple[Array, Array]:
+        return np.array(self.action_low, np.float32), np.array(self.action_high, np.float32)
+
+    @cached_property
+    def action_centre_and_radius(self) -> tuple[Array, Array]:
+        low, high = self.action_bounds
+        return low / 2 + high / 2, high / 2 - low / 2
+
+    def to_env_units(self, unit_action: Array) -> Array:
+        """From [-1, 1], where agents and operators work, to the action that the env is given."""
+        centre, radius = self.action_centre_and_radius
+        unit_action = np.array(unit_action, np.float32)
+        for entry in self.gripper_entries:
+            value = unit_action[..., entry]
+            unit_action[..., entry] = np.sign(value) * (np.abs(value) > GRIPPER_THRESHOLD)
+        low, high = self.action_bounds
+        return np.minimum(np.maximum(centre + radius * unit_action, low), high)
+
+    def to_unit_range(self, action: Array) -> Array:
+        centre, radius = self.action_centre_and_radius
+        return (action - centre) / np.maximum(radius, np.finfo(np.float32).tiny)
+
+    def difference(self, other: "TaskSpec") -> str | None:
+        """How this spec differs from `other`, as "KEY OURS against THEIRS"; None if data carries over."""
+        ours, theirs = self._fingerprint(), other._fingerprint()
+        for key in ours | theirs:
+            if ours.get(key) != theirs.get(key):
+                return f"{key} {ours.get(key)} against {theirs.get(key)}"
+        return None
+
+    def _fingerprint(self) -> dict[str, Any]:
+        return {
+            "task": self.name,
+            **{f"task.{key}": _listed(value) for key, value in self.details.items()},
+            "task.rate_hz": self.rate_hz,
+            "task.action_repeat": self.action_repeat,
+            "observations": "{" + ", ".join(map(str, self.observations)) + "}",
+            "action size": self.action_shape or self.action_size,
+            "action bounds": (self.action_low, self.action_high),
+            "gripper entries": self.gripper_entries,
+        }
+
+
+def _listed(value: Any) -> Any:
+    """JSON turns tuples into lists, and a stored spec must still equal the live one."""
+    if isinstance(value, dict):
+        return {key: _listed(item) for key, item in value.items()}
+    return [_listed(item) for item in value] if isinstance(value, list | tuple) else value

@@ -1,0 +1,1 @@
+"""Simulated robots and tasks, and adapters for Gymnasium and dm_control."""

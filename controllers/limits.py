@@ -1,0 +1,65 @@
+"""Bounds on where a target may be. They pass a NaN through, so check `Pose.is_finite` first."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from robotrl_controllers.poses import Pose, Vector, rotation_between, turned
+
+# Rounding can leave a clipped orientation this far outside, and clipping it again must change nothing.
+_ROUNDING_RAD = 1e-12
+
+
+@dataclass(frozen=True, eq=False)
+class SafetyBox:
+    """A box of positions, and the orientations within `max_rotation_rad` of `quaternion`."""
+
+    low_m: Vector
+    high_m: Vector
+    quaternion: Vector
+    max_rotation_rad: float
+
+    @classmethod
+    def of(
+        cls, low_m: ArrayLike, high_m: ArrayLike, quaternion: ArrayLike, max_rotation_rad: float
+    ) -> "SafetyBox":
+        corner, high = Pose.of(low_m, quaternion), np.array(high_m, np.float64)
+        if not (corner.is_finite() and (corner.position <= high).all() and max_rotation_rad >= 0):
+            raise ValueError("a safety box needs low_m <= high_m, a finite orientation and an angle >= 0")
+        return cls(corner.position, high, corner.quaternion, max_rotation_rad)
+
+    def contains(self, pose: Pose, margin_m: float = 0.0, margin_rad: float = 0.0) -> bool:
+        """Whether `pose` is inside the box grown by the margins. False for a non-finite pose."""
+        inside = (self.low_m - margin_m <= pose.position) & (pose.position <= self.high_m + margin_m)
+        angle = math.hypot(*rotation_between(self.quaternion, pose.quaternion).tolist())
+        return bool(inside.all()) and angle <= self.max_rotation_rad + margin_rad + _ROUNDING_RAD
+
+    def clip(self, pose: Pose) -> Pose:
+        """A pose inside the box. Idempotent, and continuous over all poses."""
+        position = np.minimum(np.maximum(pose.position, self.low_m), self.high_m)
+        return Pose(position, self._clip_orientation(pose.quaternion))
+
+    def _clip_orientation(self, quaternion: Vector) -> Vector:
+        rotation = rotation_between(self.quaternion, quaternion)
+        angle, limit = math.hypot(*rotation.tolist()), self.max_rotation_rad
+        if not angle > limit + _ROUNDING_RAD:
+            return quaternion
+        # Half a turn away, the nearest allowed orientation flips from one side of the box to the other.
+        # So over the last half of the way there, slide back to the centre, where the two sides meet.
+        allowed = limit * min(1.0, 2 * (math.pi - angle) / (math.pi - limit))
+        return turned(self.quaternion, rotation * (allowed / angle))
+
+
+def limit_step(origin: Pose, target: Pose, max_distance_m: float, max_angle_rad: float) -> Pose:
+    """`target`, drawn straight towards `origin` until it is within the distance and the angle (by norm)."""
+    position, quaternion = target.position, target.quaternion
+    distance = origin.distance_to(target)
+    if distance > max_distance_m:
+        position = origin.position + (position - origin.position) * (max_distance_m / distance)
+    rotation = rotation_between(origin.quaternion, quaternion)
+    angle = math.hypot(*rotation.tolist())
+    if angle > max_angle_rad:
+        quaternion = turned(origin.quaternion, rotation * (max_angle_rad / angle))
+    return Pose(position, quaternion)

@@ -1,0 +1,1 @@
+"""A person's input devices: SpaceMouse, gamepad and keyboard."""

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 from robotrl.contracts import Interlock
 from robotrl.spec import Array
@@ -97,3 +97,16 @@ class RobotSettings(Protocol):
 
     def open(self, needs: "Needs") -> Robot:
         """Moves nothing. Raises UserError, with the reason, if it cannot give what the task needs."""
+
+
+@runtime_checkable
+class Props(Protocol):
+    """The truth about a scene. A simulated `Robot` is also this, for the objects in `Needs.objects`."""
+
+    def object_pose(self, name: str) -> Pose: ...
+
+    def place_object(self, name: str, pose: Pose) -> None:
+        """Put the object there, at rest. Call it after `Arm.home`, which restores the whole scene."""
+
+    def show_goal(self, pose: Pose) -> None:
+        """Mark a goal for people to see. It touches nothing, and no `Camera` shows it."""

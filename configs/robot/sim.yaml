@@ -1,0 +1,2 @@
+# A Franka FR3 in MuJoCo.
+name: sim

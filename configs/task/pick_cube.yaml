@@ -1,0 +1,2 @@
+# Lift a cube by 10 cm, in simulation.
+name: pick_cube

@@ -1,0 +1,2 @@
+# Bring the tool to a goal. Runs on any arm.
+name: reach

@@ -1,0 +1,2 @@
+# A script that demonstrates reach and pick_cube, and takes over when a policy stalls.
+name: scripted

@@ -1,0 +1,207 @@
+"""One env for every manipulation task, on any robot, simulated or real."""
+
+import time
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from robotrl.arms.contracts import ArmState, Gripper, Robot, RobotSettings
+from robotrl.arms.settings import ArmTaskSettings, random_rotation
+from robotrl.contracts import Interlock, MotionStopped, StepResult
+from robotrl.errors import UserError
+from robotrl.spec import GRIPPER_THRESHOLD, Array, Observation, ObservationSpec, TaskSpec
+from robotrl_controllers.poses import Pose, rotation_between
+
+# What a simulated reset is charged, so that robot minutes compare with a real arm's.
+HOMING_SPEED_M_PER_S = 0.1
+HOMING_SPEED_RAD_PER_S = 0.5
+
+
+class ArmTask(Protocol):
+    """What sets one manipulation task apart: its scene, what it adds to the observation, and its goal."""
+
+    name: str
+    # Whether the action has rx, ry, rz and gripper after x, y, z.
+    rotation: bool
+    gripper: bool
+    observe_wrench: bool
+    objects: tuple[str, ...]
+    observations: tuple[ObservationSpec, ...]
+    details: dict[str, Any]
+
+    def start(self, robot: Robot, tool: Pose, rng: np.random.Generator) -> None:
+        """Set the episode up. The arm is at `tool`, its reset pose."""
+
+    def observe(self, robot: Robot, tool: Pose) -> tuple[Mapping[str, ArrayLike], bool]:
+        """The task's own observations, and whether it has succeeded."""
+
+
+class ArmEnv:
+    """The reward is 1 on the step that succeeds, which ends the episode, and 0 on every other."""
+
+    def __init__(self, task: ArmTask, settings: ArmTaskSettings, robot: RobotSettings) -> None:
+        needs = settings.needs(task.name, task.objects)
+        self._task, self._settings = task, settings
+        self._nominal_reset = self._start = settings.nominal_reset()
+        self._grip = Gripper.OPEN
+        self._steps = 0
+        self._observation: Observation = {}
+        # How long the last reset took on a real robot, or would have taken on one.
+        self.reset_seconds = 0.0
+        self.robot = robot.open(needs)
+        try:
+            self._cameras = {name: self.robot.cameras[name] for name in needs.cameras if settings.pixels}
+            self.spec = self._describe(needs.cameras)
+        except BaseException:
+            self.robot.close()
+            raise
+
+    @property
+    def interlock(self) -> Interlock | None:
+        return self.robot.interlock
+
+    def reset(self, seed: int) -> Observation:
+        arm, settings, rng = self.robot.arm, self._settings, np.random.default_rng(seed)
+        if self.interlock is None:
+            arm.recover()  # only an operator may clear a real robot's fault
+        shift = rng.uniform(-1, 1, 3) * settings.reset_spread_m
+        self._start = self._nominal_reset.moved_by([*shift, *random_rotation(rng, settings.reset_spread_rad)])
+        before, began = arm.read(), time.monotonic()
+        self._stop_reset_on(_fault(before))
+        arm.home(self._start)
+        self.reset_seconds = time.monotonic() - began
+        if self.interlock is None:
+            self.reset_seconds = max(
+                before.pose.distance_to(self._start) / HOMING_SPEED_M_PER_S,
+                before.pose.angle_to(self._start) / HOMING_SPEED_RAD_PER_S,
+            )
+        self._grip, self._steps = Gripper.OPEN, 0
+        self._task.start(self.robot, self._start, rng)
+        _, fault = self._observe()
+        self._stop_reset_on(fault)
+        return self._observation
+
+    def step(self, action: Array) -> StepResult:
+        arm, late_s, success = self.robot.arm, 0.0, False
+        state = arm.read()
+        fault = _fault(state) or (None if np.isfinite(action).all() else "the action is not finite")
+        if fault is None:
+            arm.command(self._target(state.pose, action), self._gripper(action))
+            late_s = self.robot.advance(1 / self._settings.rate_hz)
+            success, fault = self._observe()
+        self._steps += 1
+        success = success and fault is None
+        truncated = not success and (fault is not None or self._steps >= self._settings.episode_steps)
+        if success or truncated:
+            arm.hold()
+        return StepResult(
+            self._observation,
+            reward=float(success),
+            terminated=success,
+            truncated=truncated,
+            success=success,
+            fault=fault,
+            late_s=late_s,
+        )
+
+    def render(self) -> Array:
+        return self.robot.render()
+
+    def close(self) -> None:
+        self.robot.close()
+
+    def _target(self, measured: Pose, action: Array) -> Pose:
+        # Add the step to the measured pose, not to the last target, so the target cannot wind up in contact.
+        unit = np.minimum(np.maximum(action, -1.0), 1.0, dtype=np.float64)
+        shift = unit[:3] * self._settings.step_m
+        if self._task.rotation:
+            return measured.moved_by(np.concatenate([shift, unit[3:6] * self._settings.step_rad]))
+        # With no action to correct it, an orientation taken from the measured pose would drift.
+        return Pose(measured.position + shift, self._start.quaternion)
+
+    def _gripper(self, action: Array) -> Gripper:
+        if not self._task.gripper or abs(action[-1]) <= GRIPPER_THRESHOLD:
+            return Gripper.STAY
+        self._grip = Gripper.OPEN if action[-1] > 0 else Gripper.CLOSE
+        return self._grip
+
+    def _observe(self) -> tuple[bool, str | None]:
+        """Success and fault. Readings that are not finite leave the last good observation in place."""
+        state = self.robot.arm.read()
+        fault = _fault(state)
+        if fault is not None and not _is_finite(state):
+            return False, fault
+        own, success = self._task.observe(self.robot, state.pose)
+        values = {**self._arm_values(state), **own}
+        observation = {key: np.array(value, np.float32) for key, value in values.items()}
+        for name, camera in self._cameras.items():
+            frame = camera.read()
+            observation[name] = frame.image
+            fault = fault or frame.fault
+        self._observation = observation
+        return success, fault
+
+    def _arm_values(self, state: ArmState) -> dict[str, ArrayLike]:
+        values: dict[str, ArrayLike] = {
+            "tool_position": state.pose.position,
+            "tool_velocity": state.twist[:3],
+        }
+        if self._task.rotation:
+            values["tool_rotation"] = rotation_between(self._nominal_reset.quaternion, state.pose.quaternion)
+            values["tool_angular_velocity"] = state.twist[3:]
+        if self._task.gripper:
+            values["gripper_width"] = [state.gripper_width_m]
+            values["gripper_command"] = [self._grip]
+        values["tool_wrench"] = state.wrench
+        return values
+
+    def _stop_reset_on(self, fault: str | None) -> None:
+        if fault is not None:
+            self.robot.arm.hold()
+            raise MotionStopped(fault)
+
+    def _describe(self, cameras: dict[str, dict[str, Any]]) -> TaskSpec:
+        task, settings = self._task, self._settings
+        names = ["x", "y", "z"]
+        observations = [ObservationSpec("tool_position", (3,)), ObservationSpec("tool_velocity", (3,))]
+        details: dict[str, Any] = {"step_m": settings.step_m, **task.details}
+        if task.rotation:
+            names += ["rx", "ry", "rz"]
+            observations += [ObservationSpec(key, (3,)) for key in ("tool_rotation", "tool_angular_velocity")]
+            details["step_rad"] = settings.step_rad
+            details["reset_pose.quaternion"] = self._nominal_reset.quaternion.round(6).tolist()
+        if task.gripper:
+            names += ["gripper"]
+            observations += [ObservationSpec(key, (1,)) for key in ("gripper_width", "gripper_command")]
+        observations += [
+            ObservationSpec("tool_wrench", (6,), role="policy" if task.observe_wrench else "logged"),
+            *task.observations,
+        ]
+        for name, camera in self._cameras.items():
+            if any(entry.key == name for entry in observations):
+                raise UserError(f"task.cameras.{name} has the name of another observation. Rename it.")
+            observations.append(ObservationSpec(name, camera.read().image.shape, "uint8"))
+            details[f"cameras.{name}.crop"] = cameras[name].get("crop")
+        return TaskSpec(
+            name=task.name,
+            observations=tuple(observations),
+            action_low=(-1.0,) * len(names),
+            action_high=(1.0,) * len(names),
+            gripper_entries=(len(names) - 1,) if task.gripper else (),
+            action_names=tuple(names),
+            rate_hz=settings.rate_hz,
+            horizon=settings.episode_steps,
+            details=details,
+        )
+
+
+def _is_finite(state: ArmState) -> bool:
+    return state.pose.is_finite() and bool(
+        np.isfinite(state.twist + state.wrench + state.gripper_width_m).all()
+    )
+
+
+def _fault(state: ArmState) -> str | None:
+    return state.fault or (None if _is_finite(state) else "the arm reported a value that is not finite")

@@ -1,0 +1,83 @@
+"""Loads our FR3 scene or the user's own, and checks that it has what the arm and the task need."""
+
+from pathlib import Path
+
+import mujoco
+import numpy as np
+
+from robotrl.arms.needs import Needs
+from robotrl.errors import UserError, choices_hint
+
+BUILT_IN = Path(__file__).parent / "models" / "fr3.xml"
+ARM_JOINTS = tuple(f"fr3_joint{number}" for number in range(1, 8))
+FINGER_JOINTS = ("finger_joint1", "finger_joint2")
+TOOL_SITE = "tcp"
+TORQUE_LIMITS_NM = np.array([87.0, 87.0, 87.0, 87.0, 12.0, 12.0, 12.0])
+GRIP_FORCE_N = 20.0
+FINGER_SPEED_M_PER_S = 0.05
+_LONGEST_TIMESTEP_S = 0.005
+
+
+def load_scene(mjcf: str | None, needs: Needs) -> mujoco.MjModel:
+    path = BUILT_IN if mjcf is None else Path(mjcf).expanduser()
+    source = "the simulated scene" if mjcf is None else f"robot.mjcf={mjcf}"
+    if not path.is_file():
+        raise UserError(f"{source} is not a file. Give the path of an MJCF file.")
+    try:
+        spec = mujoco.MjSpec.from_file(str(path))
+        if mjcf is None and "cube" not in needs.objects:
+            spec.delete(spec.body("cube"))
+        model = spec.compile()
+        _check(model, needs, source)
+        _take_over_drives(model)
+        # The compiled loop cannot catch MuJoCo's errors, so meet them here first.
+        mujoco.mj_step(model, mujoco.MjData(model))
+    except (ValueError, mujoco.FatalError) as error:
+        cause = " ".join(str(error).split())
+        raise UserError(f"MuJoCo cannot load {source}: {cause}. Correct the file.") from error
+    return model
+
+
+def _check(model: mujoco.MjModel, needs: Needs, source: str) -> None:
+    def require(kind: str, count: int, name: str, purpose: str) -> None:
+        known = [getattr(model, kind)(index).name for index in range(count)]
+        if name not in known:
+            hint = choices_hint(name, filter(None, known))
+            raise UserError(f"{source} has no {kind} named {name!r} ({purpose}). Add or rename one. {hint}")
+
+    for names, kind, word in (
+        (ARM_JOINTS, mujoco.mjtJoint.mjJNT_HINGE, "hinge"),
+        (FINGER_JOINTS, mujoco.mjtJoint.mjJNT_SLIDE, "slide"),
+    ):
+        for name in names:
+            require("joint", model.njnt, name, "the simulated arm drives it")
+            if model.joint(name).type[0] != kind or not model.joint(name).limited[0]:
+                raise UserError(f'the joint {name!r} in {source} needs type="{word}" and a range.')
+    require("site", model.nsite, TOOL_SITE, "the tool centre point, between the fingertips")
+    for name in needs.cameras:
+        require("camera", model.ncam, name, "task.cameras asks for it")
+    for name in needs.objects:
+        require("body", model.nbody, name, f"the task {needs.task} needs it")
+        body = model.body(name)
+        if body.jntnum[0] != 1 or model.jnt_type[body.jntadr[0]] != mujoco.mjtJoint.mjJNT_FREE:
+            raise UserError(f"the body {name!r} in {source} cannot move. Give it a <freejoint/>.")
+    if not 0 < model.opt.timestep <= _LONGEST_TIMESTEP_S:
+        raise UserError(
+            f"{source} has a timestep of {model.opt.timestep} s, at which the controller is unstable. "
+            f"Set <option timestep> to at most {_LONGEST_TIMESTEP_S}."
+        )
+
+
+def _take_over_drives(model: mujoco.MjModel) -> None:
+    """We apply joint forces directly, so a model's own position servos and gravity compensation must go."""
+    model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_ACTUATION
+    model.opt.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
+    arm = model.body_rootid[model.joint(ARM_JOINTS[0]).bodyid[0]]
+    model.body_gravcomp[model.body_rootid == arm] = 0
+    for name in FINGER_JOINTS:
+        # A geared motor: a constant force against this damping moves a free finger at the hand's speed.
+        finger = model.joint(name)
+        finger.damping[:] = GRIP_FORCE_N / FINGER_SPEED_M_PER_S
+        finger.armature[:] = 1.0
+        model.jnt_solref[finger.id] = (2 * model.opt.timestep, 1.0)
+    mujoco.mj_setConst(model, mujoco.MjData(model))

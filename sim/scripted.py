@@ -1,0 +1,102 @@
+"""`--teleop scripted`: a stand-in for a person. It is frozen, so that results compare across releases."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from robotrl.contracts import Env, OperatorInput
+from robotrl.errors import UserError
+from robotrl.spec import Array, Observation, TaskSpec
+from robotrl_sim.scripts import PickCubeScript, Plan, ReachScript, Script
+
+TOP_SPEED = 0.6  # of a full action, by norm and so on every axis
+GAIN = 0.7  # the share of the way to a waypoint that one step asks for
+NOISE_AT_REST, NOISE_PER_SPEED = 0.04, 0.12  # standard deviations, in actions
+PATIENCE_STEPS = (7, 9)
+TAKEOVER_STEPS = (8, 12)
+PROGRESS_STEPS = 0.4  # getting this many full steps nearer than ever before counts as progress
+
+# By task: the script, and the observation that it steers by.
+_SCRIPTS: dict[str, tuple[Callable[[TaskSpec], Script], str]] = {
+    "pick_cube": (PickCubeScript, "cube_offset"),
+    "reach": (ReachScript, "goal_offset"),
+}
+
+
+@dataclass(frozen=True)
+class ScriptedSettings:
+    def build(self, env: Env, *, demonstrating: bool) -> "ScriptedOperator":
+        spec = env.spec
+        if spec.name not in _SCRIPTS or "step_m" not in spec.details:
+            raise UserError(
+                f"the scripted operator has no script for the task {spec.name}, only for "
+                f"{' and '.join(_SCRIPTS)}. Use one of those, another teleop, or none."
+            )
+        script, steers_by = _SCRIPTS[spec.name]
+        if all(entry.key != steers_by for entry in spec.observations):
+            raise UserError("the scripted operator has no goal to steer to. Set task.goal, or use a device.")
+        return ScriptedOperator(spec, script, demonstrating)
+
+
+class ScriptedOperator:
+    """Counts polls as steps, so poll it once a step."""
+
+    kind = "scripted"
+
+    def __init__(self, spec: TaskSpec, script: Callable[[TaskSpec], Script], demonstrating: bool) -> None:
+        self._spec, self._new_script, self._demonstrating = spec, script, demonstrating
+        self.reset(0)
+
+    def reset(self, seed: int) -> None:
+        # The env gets the same seed, and the noise must not repeat the draws that placed the cube.
+        self._rng = np.random.default_rng([seed, 1])
+        self._script = self._new_script(self._spec)
+        self._best_m = math.inf
+        self._patience = self._takeover = 0
+
+    def poll(self, observation: Observation) -> OperatorInput:
+        if not observation:
+            return OperatorInput()
+        plan = self._script.plan(observation)
+        acts = self._demonstrating or self._takes_over(plan.remaining_m)
+        return OperatorInput(action=self._action(plan) if acts else None, success=plan.press_success)
+
+    def close(self) -> None:
+        pass
+
+    def _takes_over(self, remaining_m: float) -> bool:
+        if self._takeover == 0:
+            if remaining_m < self._best_m - PROGRESS_STEPS * self._spec.details["step_m"]:
+                self._best_m, self._patience = remaining_m, self._draw(PATIENCE_STEPS)
+                return False
+            self._patience -= 1
+            if self._patience > 0:
+                return False
+            # Afterwards the policy is judged from wherever the takeover leaves it.
+            self._best_m, self._takeover = math.inf, self._draw(TAKEOVER_STEPS)
+        self._takeover -= 1
+        return True
+
+    def _draw(self, bounds: tuple[int, int]) -> int:
+        return int(self._rng.integers(*bounds, endpoint=True))
+
+    def _action(self, plan: Plan) -> Array:
+        details = self._spec.details
+        parts = [self._unsteady(plan.shift_m / details["step_m"])]
+        if "rx" in self._spec.action_names:
+            parts.append(self._unsteady(plan.turn_rad / details["step_rad"]))
+        if self._spec.gripper_entries:
+            parts.append(np.array([plan.gripper]))
+        return np.concatenate(parts).astype(np.float32)
+
+    def _unsteady(self, steps: Array) -> Array:
+        intended = _slowed(GAIN * steps)
+        spread = NOISE_AT_REST + NOISE_PER_SPEED * math.hypot(*intended)
+        return _slowed(intended + self._rng.normal(0, spread, 3))
+
+
+def _slowed(action: Array) -> Array:
+    limit = TOP_SPEED - 1e-6  # still within the top speed after rounding to float32
+    return action * (limit / max(math.hypot(*action), limit))

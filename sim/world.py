@@ -1,0 +1,74 @@
+"""The simulated `Robot`: an arm, cameras, objects and a clock."""
+
+import math
+import time
+
+import mujoco
+
+from robotrl.arms.needs import Needs
+from robotrl.spec import Array
+from robotrl_controllers.impedance import Gains
+from robotrl_controllers.poses import Pose
+from robotrl_sim.arm import SimArm
+from robotrl_sim.cameras import Painter, SimCamera, SimCameraSettings
+from robotrl_sim.viewer import Viewer
+
+_PICTURE_SIZE = (360, 480)
+_WINDOW_PERIOD_S = 0.02
+
+
+class SimRobot:
+    interlock = None
+
+    def __init__(
+        self, model: mujoco.MjModel, needs: Needs, gains: Gains, *, viewer: bool, realtime: bool
+    ) -> None:
+        self.model, self.data = model, mujoco.MjData(model)
+        sizes = {name: SimCameraSettings.parse(name, values).size for name, values in needs.cameras.items()}
+        self.arm = SimArm(model, self.data, gains, needs.workspace.box())
+        self._painter = Painter(model, self.data, [_PICTURE_SIZE, *sizes.values()])
+        self.cameras = {name: SimCamera(self._painter, name, size) for name, size in sizes.items()}
+        self._objects = {name: self.data.joint(model.body(name).jntadr[0]) for name in needs.objects}
+        self._viewer = Viewer(model, self.data) if viewer else None
+        self._paced = realtime or viewer
+        self._tick = -math.inf
+
+    def advance(self, seconds: float) -> float:
+        if not self._paced:
+            self.arm.simulate(seconds)
+            return 0.0
+        # After a pause, start afresh instead of racing to catch up.
+        if time.monotonic() > self._tick + max(seconds, _WINDOW_PERIOD_S):
+            self._tick = time.monotonic()
+        parts = max(1, round(seconds / _WINDOW_PERIOD_S)) if self._viewer else 1
+        for _ in range(parts):
+            self.arm.simulate(seconds / parts)
+            if self._viewer:
+                self._viewer.show()
+            self._tick += seconds / parts
+            time.sleep(max(0.0, self._tick - time.monotonic()))
+        return 0.0
+
+    def render(self) -> Array:
+        named = mujoco.mj_name2id(self.model, mujoco.mjtObj.mjOBJ_CAMERA, "overview") >= 0
+        return self._painter.paint("overview" if named else None, _PICTURE_SIZE, show_goal=True)
+
+    def close(self) -> None:
+        self._painter.close()
+        if self._viewer:
+            self._viewer.close()
+
+    def object_pose(self, name: str) -> Pose:
+        position = self._objects[name].qpos
+        return Pose(position[:3].copy(), position[3:].copy())
+
+    def place_object(self, name: str, pose: Pose) -> None:
+        joint = self._objects[name]
+        joint.qpos[:3], joint.qpos[3:], joint.qvel[:] = pose.position, pose.quaternion, 0
+        mujoco.mj_step1(self.model, self.data)
+
+    def show_goal(self, pose: Pose) -> None:
+        body = mujoco.mj_name2id(self.model, mujoco.mjtObj.mjOBJ_BODY, "goal")
+        if body >= 0 and (marker := self.model.body_mocapid[body]) >= 0:
+            self.data.mocap_pos[marker], self.data.mocap_quat[marker] = pose.position, pose.quaternion
+            mujoco.mj_step1(self.model, self.data)

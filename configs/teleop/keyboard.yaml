@@ -1,0 +1,2 @@
+# The keys of the terminal that runs the command.
+name: keyboard

@@ -1,0 +1,2 @@
+# A 3Dconnexion SpaceMouse; the episode buttons are the terminal's keys.
+name: spacemouse

@@ -20,6 +20,11 @@ OPEN_TIMEOUT_MS = 5000
 READ_TIMEOUT_MS = 2000
 FALLBACK_RATE_HZ = 30.0
 
+# OpenCV reads these once, at its first video. Without them each attempt to reconnect prints an error,
+# and a hung device blocks for 10 s.
+os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
+os.environ.setdefault("OPENCV_VIDEOIO_V4L_SELECT_TIMEOUT", str(OPEN_TIMEOUT_MS // 1000))
+
 
 @dataclass(frozen=True, kw_only=True)
 class OpenCvSettings(CameraSettings):
@@ -40,9 +45,6 @@ class OpenCvSettings(CameraSettings):
                 f"camera {name} is a file or stream, which has its own resolution and rate_hz. "
                 "Remove those settings; size sets what the policy sees."
             )
-        # Otherwise each attempt to reconnect prints a warning, and a hung device blocks for 10 s.
-        os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
-        os.environ.setdefault("OPENCV_VIDEOIO_V4L_SELECT_TIMEOUT", str(OPEN_TIMEOUT_MS // 1000))
         if "OPENCV_LOG_LEVEL" not in os.environ:
             cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_ERROR)
         return ThreadedCamera(name, source, self)

@@ -1,0 +1,206 @@
+"""The actor's end of a guard process. It is also the robot's `Interlock`."""
+
+import contextlib
+import itertools
+import logging
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from importlib.metadata import entry_points
+from typing import Any
+
+import msgspec
+
+from robotrl.config.settings import to_values
+from robotrl.errors import UserError
+from robotrl_hardware.safety import messages
+from robotrl_hardware.safety.driver import GuardedSettings, Reading, Values
+from robotrl_hardware.safety.frames import read_frames
+from robotrl_hardware.safety.ticks import Ticks
+from robotrl_hardware.safety.watchdog import DISARMED
+
+log = logging.getLogger(__name__)
+
+_OPEN_TIMEOUT_S = 120.0
+_RECOVER_TIMEOUT_S = 30.0
+_CLOSE_TIMEOUT_S = 10.0
+_CATCH_UP_S = 0.5
+
+
+@dataclass(frozen=True)
+class _Latest:
+    report: messages.Report
+    values: Values
+
+
+class GuardClient:
+    """Starts a guard for `settings`, whose `driver(setup)` runs there. Commands are due each `period_s`.
+
+    `local_fault` reports sensors that live in this process, such as cameras. `command`, `hold` and `stop`
+    never block, and may be called from a signal handler.
+    """
+
+    def __init__(
+        self,
+        settings: GuardedSettings,
+        setup: Mapping[str, Any],
+        period_s: float,
+        *,
+        read_only: bool = False,
+        local_fault: Callable[[], str | None] = lambda: None,
+    ) -> None:
+        order = messages.Open(_registry_name(settings), to_values(settings), dict(setup), period_s, read_only)
+        opening = msgspec.msgpack.encode(order)
+        self._silent_s = settings.watchdog.silent_s
+        self._local_fault = local_fault
+        self._ticks = Ticks()
+        self._numbers = itertools.count(1)
+        self._latest: _Latest | None = None
+        self._waited_on: _Latest | None = None
+        self._stop: messages.Stop | None = None
+        self._gone: str | None = None
+        # Packets keep a request whole even when a signal handler sends one in the middle of another.
+        self._requests, their_requests = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._reports, their_reports = socket.socketpair()
+        with their_requests, their_reports:
+            ends = their_requests.fileno(), their_reports.fileno()
+            # In its own session, the terminal's Ctrl-C and Ctrl-Z reach only the actor.
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "robotrl_hardware.safety.guard", *map(str, ends)],
+                pass_fds=ends,
+                start_new_session=True,
+                stdin=subprocess.DEVNULL,
+                stdout=2,  # A driver's chatter must stay out of `--json` output.
+            )
+        self._reader = threading.Thread(target=self._receive, name="guard reports", daemon=True)
+        self._reader.start()
+        try:
+            self._requests.send(opening)
+            if not self._wait(lambda: self._latest is not None, _OPEN_TIMEOUT_S):
+                raise UserError(
+                    self._gone or f"the robot did not open in {_OPEN_TIMEOUT_S:g} s. Check its connection."
+                )
+        except BaseException:
+            self.close()
+            raise
+
+    def read(self) -> Reading:
+        """The newest reading. Its `fault` is anything that forbids motion now."""
+        silent = self._is_silent()
+        latest, stop = self._latest, self._stop
+        assert latest is not None
+        fault = self._gone or latest.report.blocked
+        if not fault and stop is not None and latest.report.handled < stop.number:
+            fault = stop.reason
+        if not fault and silent:
+            fault = f"the robot's guard process has not answered for {self._silent_s:g} s"
+        return Reading(latest.values, latest.report.captured_at, fault)
+
+    def command(self, command: Values) -> None:
+        if fault := self._local_fault():
+            self.stop(fault)
+        else:
+            self._send(messages.Command(messages.pack(command), time.monotonic()))
+        self._ticks.note_command()
+
+    def advance(self, seconds: float) -> float:
+        """Sleep until the next tick. Returns how long after its tick the period's command was given."""
+        return self._ticks.wait(seconds)
+
+    def start_episode(self) -> None:
+        """Counts towards `slow_episodes`. The next command starts a new schedule."""
+        self._send(messages.StartEpisode())
+        self._ticks.restart()
+
+    def stop(self, reason: str) -> None:
+        """Hold, and block motion until `enable`."""
+        self._stop = messages.Stop(reason)
+        self._send(self._stop)
+
+    def blocked(self) -> str | None:
+        local_fault = self._local_fault()
+        if not local_fault and self._latest is not None and self._latest.report.may_auto_recover:
+            log.warning("Recovering automatically (robot.auto_recoveries) from: %s", self.read().fault)
+            self._send_and_wait(messages.AutoRecover())
+        if self._gone:
+            raise UserError(self._gone)
+        return local_fault or self.read().fault
+
+    def enable(self) -> None:
+        if (fault := self.read().fault) not in (None, DISARMED) and not self._gone:
+            log.warning("Arming the robot, to clear: %s", fault)
+        self._send_and_wait(messages.Enable())
+
+    def hold(self) -> None:
+        self._send(messages.Hold())
+        self._ticks.restart()
+
+    def close(self) -> None:
+        """The guard treats this as it treats the actor's death: it holds, closes the driver and ends."""
+        self._requests.close()
+        try:
+            self.process.wait(_CLOSE_TIMEOUT_S)
+        except subprocess.TimeoutExpired:
+            self.process.kill()
+            self.process.wait()
+        self._reader.join(_CLOSE_TIMEOUT_S)
+        self._reports.close()
+
+    def _send(self, request: messages.Request) -> None:
+        request.number = next(self._numbers)
+        # A guard that takes no requests is stopped or dead, and `read` says so.
+        with contextlib.suppress(BlockingIOError, ConnectionError):
+            if self._requests.fileno() >= 0:
+                self._requests.send(msgspec.msgpack.encode(request), socket.MSG_DONTWAIT)
+
+    def _send_and_wait(self, request: messages.Request) -> None:
+        self._send(request)
+        self._ticks.restart()
+        self._wait(
+            lambda: self._latest is not None and self._latest.report.handled >= request.number,
+            _RECOVER_TIMEOUT_S,
+        )
+
+    def _wait(self, done: Callable[[], bool], timeout_s: float) -> bool:
+        deadline = time.monotonic() + timeout_s
+        while not done() and self._gone is None and time.monotonic() < deadline:
+            time.sleep(0.002)
+        return done()
+
+    def _is_silent(self) -> bool:
+        def fresh() -> bool:
+            return (
+                self._latest is not None and time.monotonic() - self._latest.report.sent_at < self._silent_s
+            )
+
+        if not fresh() and self._waited_on is not self._latest:
+            # It may be this process that was stopped, with the guard's reports waiting in the socket.
+            self._wait(fresh, _CATCH_UP_S)
+            self._waited_on = self._latest
+        return not fresh()
+
+    def _receive(self) -> None:
+        decoder = msgspec.msgpack.Decoder(messages.Report | messages.Gone)
+        values: dict[str, Any] = {}
+        for payload in read_frames(self._reports):
+            message = decoder.decode(payload)
+            if isinstance(message, messages.Gone):
+                self._gone = message.reason
+                return
+            values = values | messages.unpack(message.values)
+            self._latest = _Latest(message, values)
+        self._gone = "the robot's guard process died. Check the robot, then start again."
+
+
+def _registry_name(settings: GuardedSettings) -> str:
+    for point in entry_points(group="robotrl.robots"):
+        if point.module in sys.modules and point.load() is type(settings):
+            return point.name
+    raise UserError(
+        f"{type(settings).__name__} is not installed, so the guard process cannot build it. "
+        'List it under [project.entry-points."robotrl.robots"] and install its package.'
+    )

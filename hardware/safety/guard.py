@@ -1,0 +1,141 @@
+"""The guard process: it owns the driver, and goes on running when the actor is stopped or dies."""
+
+import contextlib
+import select
+import signal
+import socket
+import sys
+import time
+import traceback
+from collections.abc import Iterator
+from types import FrameType
+
+import msgspec
+
+from robotrl import registry
+from robotrl.config.settings import parse_settings
+from robotrl.errors import UserError
+from robotrl.spec import Array
+from robotrl_hardware.safety import messages
+from robotrl_hardware.safety.driver import Reading
+from robotrl_hardware.safety.frames import FrameSender
+from robotrl_hardware.safety.watchdog import Watchdog
+
+TICK_S = 0.005
+MAX_REQUEST_BYTES = 1 << 16
+# After a pause of this process, a target goes on from where it was instead of catching up.
+_LONGEST_ADVANCE_S = 4 * TICK_S
+_LARGE_BYTES = 1024
+
+
+class Guard:
+    def __init__(self, requests: socket.socket, reports: FrameSender) -> None:
+        self._requests = requests
+        self._reports = reports
+        self._decoder = msgspec.msgpack.Decoder(messages.AnyRequest)
+        self._handled = 0
+        self._sent_large: dict[str, Array] = {}
+        self._ending: str | None = None
+
+    def end_on_signal(self, number: int, frame: FrameType | None) -> None:
+        self._ending = f"the robot's guard process was ended by {signal.Signals(number).name}. Start again."
+
+    def run(self) -> str:
+        """Returns why it ended. However it ends, the robot holds and the driver closes."""
+        order = msgspec.msgpack.decode(self._requests.recv(MAX_REQUEST_BYTES), type=messages.Open)
+        settings = parse_settings(registry.load("robot", order.robot), order.settings, "robot")
+        driver = settings.driver(order.setup, read_only=order.read_only)
+        watchdog = Watchdog(driver, settings, order.period_s)
+        try:
+            return self._loop(watchdog, order.read_only)
+        finally:
+            # A driver that has just failed may fail again here, and the first cause is the one to show.
+            with contextlib.suppress(Exception):
+                watchdog.hold()
+            with contextlib.suppress(Exception):
+                driver.close()
+
+    def _loop(self, watchdog: Watchdog, read_only: bool) -> str:
+        last = time.monotonic()
+        while self._ending is None:
+            now = time.monotonic()
+            reading = watchdog.sense(now)
+            for request in self._waiting_requests():
+                if not read_only:
+                    _handle(watchdog, request)
+                self._handled = request.number
+            if self._ending is not None:
+                break
+            watchdog.advance(now, min(now - last, _LONGEST_ADVANCE_S))
+            last = now
+            if time.monotonic() - now > _LONGEST_ADVANCE_S:  # A recovery takes a while.
+                reading = watchdog.sense(time.monotonic())
+            self._report(reading, watchdog, read_only)
+            select.select([self._requests], [], [], max(0.0, now + TICK_S - time.monotonic()))
+        return self._ending
+
+    def _waiting_requests(self) -> Iterator[messages.AnyRequest]:
+        while True:
+            try:
+                packet = self._requests.recv(MAX_REQUEST_BYTES, socket.MSG_DONTWAIT)
+            except BlockingIOError:
+                return
+            if not packet:
+                self._ending = "the robot was closed."
+                return
+            yield self._decoder.decode(packet)
+
+    def _report(self, reading: Reading, watchdog: Watchdog, read_only: bool) -> None:
+        if not self._reports.flush():
+            return
+        news = {key: value for key, value in reading.values.items() if value is not self._sent_large.get(key)}
+        self._sent_large |= {key: value for key, value in news.items() if value.nbytes > _LARGE_BYTES}
+        report = messages.Report(
+            values=messages.pack(news),
+            captured_at=float(reading.captured_at),
+            sent_at=time.monotonic(),
+            blocked=watchdog.trouble if read_only else watchdog.blocked,
+            may_auto_recover=watchdog.may_auto_recover,
+            handled=self._handled,
+        )
+        self._reports.send(msgspec.msgpack.encode(report))
+
+
+def _handle(watchdog: Watchdog, request: messages.AnyRequest) -> None:
+    match request:
+        case messages.Command():
+            watchdog.command(messages.unpack(request.values), request.sent_at, time.monotonic())
+        case messages.Hold():
+            watchdog.hold()
+        case messages.Stop():
+            watchdog.stop(request.reason)
+        case messages.Enable():
+            watchdog.enable(time.monotonic())
+        case messages.AutoRecover():
+            watchdog.auto_recover(time.monotonic())
+        case messages.StartEpisode():
+            watchdog.start_episode()
+
+
+def main() -> None:
+    requests, report_socket = (socket.socket(fileno=int(number)) for number in sys.argv[1:3])
+    # A process that a driver starts must not keep these open, or the actor would not see the guard die.
+    requests.set_inheritable(False)
+    report_socket.set_inheritable(False)
+    reports = FrameSender(report_socket)
+    guard = Guard(requests, reports)
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, guard.end_on_signal)
+    try:
+        reason = guard.run()
+    except UserError as error:
+        reason = str(error)
+    except Exception as error:
+        traceback.print_exc()
+        reason = f"the robot's driver failed with {error!r}. Its traceback is above."
+    reports.send(msgspec.msgpack.encode(messages.Gone(reason)))
+    reports.finish(timeout_s=1.0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,82 @@
+"""Takes an arm to its reset pose. The guard sets the speed, and stops the arm if these commands stop."""
+
+import contextlib
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from types import FrameType
+from typing import Any
+
+from robotrl.arms.contracts import Gripper
+from robotrl_controllers.poses import Pose
+from robotrl_hardware.safety.arm_driver import command_values, state_of
+from robotrl_hardware.safety.client import GuardClient
+
+# Time for the fingers to let go, before the arm would carry off what they hold.
+RELEASE_S = 1.0
+_STALL_S = 5.0
+_SETTLE_S = 0.3
+# Angles count as the arc at this radius, so that one number measures both errors.
+_RADIUS_M = 0.2
+_ARRIVED_M = 0.001
+# Friction holds a soft spring short of its target.
+_NEAR_M = 0.01
+
+
+def go_home(guard: GuardClient, home: Pose, period_s: float, *, release: bool) -> None:
+    """Returns on arrival, or with a fault set."""
+    with _on_stop_signals(lambda: guard.stop("homing was interrupted")):
+        if release:
+            _release(guard, period_s)
+        _travel(guard, home, period_s)
+    guard.hold()
+
+
+def _release(guard: GuardClient, period_s: float) -> None:
+    deadline = time.monotonic() + RELEASE_S
+    stay = command_values(state_of(guard.read()).pose, Gripper.OPEN, homing=True)
+    while time.monotonic() < deadline and not guard.read().fault:
+        guard.command(stay)
+        time.sleep(period_s)
+
+
+def _travel(guard: GuardClient, home: Pose, period_s: float) -> None:
+    best_m, improved_at = float("inf"), 0.0
+    while not (state := state_of(guard.read())).fault:
+        distance_m, angle_rad = state.pose.distance_to(home), state.pose.angle_to(home)
+        error_m = distance_m + _RADIUS_M * angle_rad
+        if error_m < best_m - _ARRIVED_M / 2:
+            best_m, improved_at = error_m, state.captured_at
+        waited_s = state.captured_at - improved_at
+        if error_m < _ARRIVED_M or (error_m < _NEAR_M and waited_s > _SETTLE_S):
+            return
+        if waited_s > _STALL_S:
+            guard.stop(
+                f"homing stalled {1000 * distance_m:.0f} mm and {angle_rad:.2f} rad from the reset pose. "
+                "Clear the way, and check that the arm can reach it"
+            )
+            return
+        guard.command(command_values(home, Gripper.OPEN, homing=True))
+        time.sleep(period_s)
+
+
+@contextlib.contextmanager
+def _on_stop_signals(stop: Callable[[], None]) -> Iterator[None]:
+    """An actor may only note Ctrl-C for its next step, and homing is seconds of motion with no step."""
+    previous: dict[int, Any] = {}
+
+    def handle(number: int, frame: FrameType | None) -> None:
+        stop()
+        previous[number](number, frame)
+
+    if threading.current_thread() is threading.main_thread():
+        for number in (signal.SIGINT, signal.SIGTERM):
+            if callable(handler := signal.getsignal(number)):
+                previous[number] = handler
+                signal.signal(number, handle)
+    try:
+        yield
+    finally:
+        for restored, earlier in previous.items():
+            signal.signal(restored, earlier)

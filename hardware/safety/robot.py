@@ -1,0 +1,161 @@
+"""What `--robot` opens for a real arm: a proxy in this process, with the arm behind a guard."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from robotrl.arms.contracts import ArmState, Camera, Gripper
+from robotrl.arms.needs import Needs, Workspace
+from robotrl.config.settings import to_values
+from robotrl.errors import UserError
+from robotrl.spec import Array
+from robotrl_controllers.limits import SafetyBox
+from robotrl_controllers.poses import Pose
+from robotrl_hardware.cameras import open_cameras
+from robotrl_hardware.safety.arm_driver import ArmDriver, RealArm, command_values, state_of
+from robotrl_hardware.safety.client import GuardClient
+from robotrl_hardware.safety.driver import Driver, GuardedSettings, Values
+from robotrl_hardware.safety.homing import go_home
+from robotrl_hardware.safety.limits import ArmLimits, Spring
+
+_HOMING_PERIOD_S = 0.02
+# For a read-only arm, which takes no commands.
+_UNUSED = Workspace((0.0, 0.0, 0.0), (1.0, 1.0, 1.0), (1.0, 0.0, 0.0, 0.0), 1.0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class GuardedRobotSettings(GuardedSettings):
+    """Subclass this as a frozen dataclass, write `connect`, and list it under `robotrl.robots`."""
+
+    limits: ArmLimits = field(default_factory=ArmLimits)
+
+    def connect(self) -> RealArm:
+        """Runs in the guard process. Starts no controller and moves nothing."""
+        raise NotImplementedError
+
+    def connect_read_only(self) -> RealArm:
+        """Override it where reading needs less than control does."""
+        return self.connect()
+
+    def spring(self) -> Spring | None:
+        """An impedance-controlled arm's stiffness, so that the guard can bound the commanded force."""
+        return None
+
+    def open_cameras(self, needs: Needs, guard: GuardClient) -> Mapping[str, Camera]:
+        """Runs in the actor's process. Override it for frames that arrive in the arm's `extras`."""
+        return open_cameras(needs.cameras)
+
+    def open(self, needs: Needs) -> "GuardedRobot":
+        if needs.objects:
+            raise UserError(
+                f"{needs.task} reads the true pose of {', '.join(needs.objects)}, which only a simulator "
+                "knows. Use a task that observes through the arm and its cameras, or --robot sim."
+            )
+        if not needs.calibrated:
+            raise UserError(
+                f"{needs.task} has the simulator's workspace, which is not safe around a real arm. "
+                "Run `robotrl calibrate` to capture this robot's own."
+            )
+        return GuardedRobot(self, needs)
+
+    def open_read_only(self) -> "ReadOnlyArm":
+        """Starts no controller and cannot be armed, so the arm can be guided by hand."""
+        return ReadOnlyArm(self)
+
+    def driver(self, setup: Mapping[str, Any], *, read_only: bool) -> Driver:
+        arm = self.connect_read_only() if read_only else self.connect()
+        return ArmDriver(arm, self.limits, SafetyBox.of(**setup), self.spring())
+
+
+class GuardedArm:
+    def __init__(self, guard: GuardClient, box: SafetyBox, period_s: float) -> None:
+        self._guard = guard
+        self._box = box
+        self._homing_period_s = min(period_s, _HOMING_PERIOD_S)
+        self._may_grip = True
+
+    def read(self) -> ArmState:
+        return state_of(self._guard.read())
+
+    def command(self, target: Pose, gripper: Gripper) -> None:
+        self._may_grip |= gripper == Gripper.CLOSE
+        self._guard.command(command_values(target, gripper))
+
+    def hold(self) -> None:
+        self._guard.hold()
+
+    def home(self, pose: Pose) -> None:
+        go_home(self._guard, self._box.clip(pose), self._homing_period_s, release=self._may_grip)
+        if not self.read().fault:
+            self._may_grip = False
+            self._guard.start_episode()
+
+    def recover(self) -> None:
+        """Only holds. A task may not clear a real arm's fault: that is the interlock's business."""
+        self._guard.hold()
+
+    def close(self) -> None:
+        self._guard.close()
+
+
+class GuardedRobot:
+    def __init__(self, settings: GuardedRobotSettings, needs: Needs) -> None:
+        workspace, period_s = to_values(needs.workspace), 1 / needs.rate_hz
+        self.cameras: Mapping[str, Camera] = {}
+        self.interlock = GuardClient(settings, workspace, period_s, local_fault=self._camera_fault)
+        self.arm = GuardedArm(self.interlock, needs.workspace.box(), period_s)
+        try:
+            self.cameras = settings.open_cameras(needs, self.interlock)
+        except BaseException:
+            self.close()
+            raise
+
+    def advance(self, seconds: float) -> float:
+        return self.interlock.advance(seconds)
+
+    def extras(self) -> Values:
+        """The newest of what the arm's `extras` returned, beside its state."""
+        return self.interlock.read().values
+
+    def render(self) -> Array:
+        for camera in self.cameras.values():
+            return camera.read().image
+        raise UserError(
+            "a real robot has no picture without a camera. Add one to the task, or drop the video."
+        )
+
+    def close(self) -> None:
+        self.arm.close()
+        for camera in self.cameras.values():
+            camera.close()
+
+    def _camera_fault(self) -> str | None:
+        return next(filter(None, (camera.read().fault for camera in self.cameras.values())), None)
+
+
+class ReadOnlyArm:
+    def __init__(self, settings: GuardedRobotSettings) -> None:
+        self.guard = GuardClient(settings, to_values(_UNUSED), period_s=1.0, read_only=True)
+
+    def read(self) -> ArmState:
+        """`fault` is the arm's own, or a stale state. Raises UserError when the robot is gone."""
+        self.guard.blocked()
+        return state_of(self.guard.read())
+
+    def state_rate_hz(self, seconds: float = 1.0) -> float:
+        """By the arm's extra `state_count`. Without one, no more than the guard's 200 Hz can be seen."""
+        first = last = self.guard.read()
+        changes, start = 0, time.monotonic()
+        while time.monotonic() - start < seconds:
+            time.sleep(0.001)
+            previous, last = last, self.guard.read()
+            changes += last.captured_at != previous.captured_at
+        if "state_count" in last.values:
+            changes = int(np.subtract(last.values["state_count"], first.values["state_count"]))
+        return changes / (time.monotonic() - start)
+
+    def close(self) -> None:
+        self.guard.close()

@@ -1,0 +1,112 @@
+"""Decides when a robot may move. It has no clock or socket of its own: the guard gives it both."""
+
+import numpy as np
+
+from robotrl_hardware.safety.driver import REFLEX, Driver, GuardedSettings, Reading, Values
+
+DISARMED = "the robot is not armed"
+
+
+class Watchdog:
+    def __init__(self, driver: Driver, settings: GuardedSettings, period_s: float) -> None:
+        self._driver = driver
+        self._settings = settings
+        self._late_s = period_s + settings.watchdog.late_s
+        self._silent_s = period_s + settings.watchdog.silent_s
+        self._armed = False
+        self._fault: str | None = None  # latched
+        self.trouble: str | None = None  # what the last reading showed
+        self._sensed = False  # whether the last reading can be steered by
+        self._commanded_at: float | None = None  # None when no command is expected
+        self._moving = False
+        self._episodes = 0
+        self._recoveries_left = 0
+
+    @property
+    def blocked(self) -> str | None:
+        if self._armed:
+            return self._fault
+        return f"{DISARMED}, and {self.trouble}" if self.trouble else DISARMED
+
+    @property
+    def may_auto_recover(self) -> bool:
+        return self._fault is not None and self._recoveries_left > 0
+
+    def sense(self, now: float) -> Reading:
+        """Take `now` before the call, so that a pause of this process cannot make a sensor look stale."""
+        reading = self._driver.sense()
+        stale = not now - reading.captured_at <= self._settings.watchdog.stale_s
+        self._sensed = not stale
+        self.trouble = reading.fault
+        if stale and reading.fault is None:
+            self.trouble = (
+                f"the robot's state is older than {self._settings.watchdog.stale_s:g} s "
+                "(robot.watchdog.stale_s). Check its cable and the load on this computer"
+            )
+        if self.trouble:
+            self.stop(self.trouble)
+        return reading
+
+    def command(self, command: Values, sent_at: float, now: float) -> None:
+        self._check_deadlines(sent_at)
+        if self.blocked:
+            return
+        if not all(np.isfinite(value).all() for value in command.values()):
+            self.stop("a command was not finite")
+            return
+        self._commanded_at = sent_at
+        # One that waited in the queue was chosen for a state that has passed.
+        if now - sent_at <= self._late_s:
+            slow = max(self._episodes, 1) <= self._settings.slow_episodes
+            self._driver.act(command, self._settings.slow_fraction if slow else 1.0)
+            self._moving = True
+
+    def advance(self, now: float, seconds: float) -> None:
+        self._check_deadlines(now)
+        if self._armed and self._sensed:
+            self._driver.advance(seconds)
+
+    def hold(self) -> None:
+        self._commanded_at = None
+        self._halt()
+
+    def stop(self, reason: str) -> None:
+        """Latches the first cause."""
+        if self._armed:
+            self.hold()
+            self._fault = self._fault or reason
+            if not reason.startswith(REFLEX):
+                self._recoveries_left = 0
+
+    def enable(self, now: float) -> None:
+        if self.blocked:
+            self._recoveries_left = self._settings.auto_recoveries
+            self._recover(now)
+
+    def auto_recover(self, now: float) -> None:
+        if self.may_auto_recover:
+            self._recoveries_left -= 1
+            self._recover(now)
+
+    def start_episode(self) -> None:
+        self._episodes += 1
+
+    def _recover(self, now: float) -> None:
+        self._driver.recover()
+        self._armed, self._fault = True, None
+        self.sense(now)
+
+    def _check_deadlines(self, now: float) -> None:
+        if self._commanded_at is None:
+            return
+        if now - self._commanded_at > self._silent_s:
+            silent_s = self._settings.watchdog.silent_s
+            self.stop(f"the actor gave no command for {silent_s:g} s (robot.watchdog.silent_s)")
+        elif now - self._commanded_at > self._late_s:
+            self._halt()
+
+    def _halt(self) -> None:
+        # Once only. A pose that is latched again and again follows any push, and drifts.
+        if self._moving:
+            self._moving = False
+            self._driver.hold()

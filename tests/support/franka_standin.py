@@ -3,12 +3,16 @@
 import json
 import os
 import subprocess
+import sys
+import tempfile
 import time
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 
+from robotrl.config.settings import parse_named
 from support.namespaces import Namespace
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -54,6 +58,15 @@ class StandIn:
         reply = self.process.stdout.readline()
         assert reply, "the stand-in robot died: see stderr"
         return SimpleNamespace(**json.loads(reply))
+
+    def open(self, needs=None, **settings):
+        """`--robot franka` in this process, with its guard in the namespace. Read-only with no `needs`."""
+        robot = parse_named("robot", {"name": "franka", **SETTINGS, **settings}, "robot")
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            mock.patch.object(sys, "executable", self.namespace.python(folder)),
+        ):
+            return robot.open(needs) if needs else robot.open_read_only()
 
     def trace(self, since_s):
         """Rows of the robot's time, the tool's position and its rotation matrix, every 5 ms."""

@@ -85,13 +85,18 @@ class Hand(FrankaHandSim):
 
     def move(self, width, speed):
         self.commands.append("open")
-        time.sleep(self.travel_s)
+        self._travel()
         return super().move(width, speed)
 
     def grasp(self, *arguments):
         self.commands.append("close")
-        time.sleep(self.travel_s)
+        self._travel()
         return super().grasp(*arguments)
+
+    def _travel(self):
+        start = time.monotonic()
+        while time.monotonic() - start < self.travel_s:
+            time.sleep(0.01)
 
 
 class Robot(FrankaSimServer):

@@ -42,6 +42,10 @@ class Namespace:
         path.chmod(0o755)
         return str(path)
 
+    def unplug(self):
+        """Take loopback down, so that nothing inside can reach anything."""
+        subprocess.run(self.command(_tool("ip"), "link", "set", "lo", "down"), check=True)
+
     def close(self):
         self._holder.communicate()
 

@@ -1,0 +1,2 @@
+# A Franka arm, through libfranka. Needs robot.host=ADDRESS.
+name: franka

@@ -1,0 +1,82 @@
+"""The settings of `--robot franka`."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+import msgspec
+
+from robotrl.config.settings import NonNegative, Positive
+from robotrl.errors import UserError
+from robotrl_hardware.safety.arm_driver import RealArm
+from robotrl_hardware.safety.limits import Spring
+from robotrl_hardware.safety.robot import GuardedRobotSettings
+
+
+@dataclass(frozen=True)
+class Controller:
+    """The same keys and defaults as the simulated arm's."""
+
+    stiffness_n_per_m: Annotated[float, msgspec.Meta(gt=0, le=3000)] = 2000.0
+    damping_ns_per_m: Positive = 89.0
+    rotation_stiffness_nm_per_rad: Annotated[float, msgspec.Meta(gt=0, le=300)] = 150.0
+    rotation_damping_nms_per_rad: Positive = 7.0
+    smoothing_s: NonNegative = 0.02
+
+
+@dataclass(frozen=True)
+class Payload:
+    """What the arm carries besides the end effector that is set up in Desk."""
+
+    mass_kg: Annotated[float, msgspec.Meta(ge=0, le=3)] = 0.0
+    # In the flange's frame.
+    centre_m: tuple[float, float, float] = (0.0, 0.0, 0.1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FrankaSettings(GuardedRobotSettings):
+    host: str | None = None
+    # False is for a stand-in robot only.
+    realtime_kernel: bool = True
+    # Whether a Franka Hand is mounted.
+    hand: bool = True
+    grip_force_n: Annotated[float, msgspec.Meta(gt=0, le=70)] = 30.0
+    # The robot's own reflex, for each axis and each joint. It is checked at 1 kHz, whatever this host does.
+    collision_force_n: Positive = 60.0
+    collision_torque_nm: Positive = 30.0
+    payload: Payload = Payload()
+    controller: Controller = Controller()
+
+    def __post_init__(self) -> None:
+        if self.limits.force_n > self.collision_force_n:
+            raise UserError(
+                f"robot.limits.force_n ({self.limits.force_n:g}) is above robot.collision_force_n "
+                f"({self.collision_force_n:g}), so every firm push would end in a reflex. "
+                "Lower the first or raise the second."
+            )
+
+    @property
+    def needs_realtime_kernel(self) -> bool:
+        return self.realtime_kernel
+
+    def spring(self) -> Spring:
+        gains = self.controller
+        return Spring(gains.stiffness_n_per_m, gains.rotation_stiffness_nm_per_rad, gains.smoothing_s)
+
+    def connect(self) -> RealArm:
+        return self._connect(realtime=self.realtime_kernel)
+
+    def connect_read_only(self) -> RealArm:
+        return self._connect(realtime=False)
+
+    def _connect(self, *, realtime: bool) -> RealArm:
+        if not self.host:
+            raise UserError(
+                "the Franka's address is not set. Add robot.host=ADDRESS, the one that Desk is at."
+            )
+        try:
+            from robotrl_hardware.franka.arm import FrankaArm
+        except ImportError as error:
+            raise UserError(
+                f'--robot franka needs franky-control 2 or later ({error}). Run: pip install ".[franka]"'
+            ) from None
+        return FrankaArm(self, self.host, realtime=realtime)

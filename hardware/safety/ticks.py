@@ -23,8 +23,9 @@ class Ticks:
 
     def wait(self, period_s: float) -> float:
         """Sleep until the next tick. Returns how long after its tick this period's command was given."""
-        commanded_at = self._clock() if self._commanded_at is None else self._commanded_at
-        tick = commanded_at if self._tick is None else self._tick
+        tick, commanded_at = self._tick, self._commanded_at  # once, as a signal handler may `restart`
+        commanded_at = self._clock() if commanded_at is None else commanded_at
+        tick = commanded_at if tick is None else tick
         late_s = max(0.0, commanded_at - tick)
         # Missed ticks are dropped: catching up would be a burst of commands.
         self._tick = due = tick + period_s * (1 + math.floor(late_s / period_s))

@@ -69,7 +69,7 @@ class StandIn:
             return robot.open(needs) if needs else robot.open_read_only()
 
     def trace(self, since_s):
-        """Rows of the robot's time, the tool's position and its rotation matrix, every 5 ms."""
+        """Rows of the robot's time, the tool's position and its rotation matrix, for each millisecond."""
         return np.array(self.ask(trace_since=since_s).trace)
 
     def let_pass(self, seconds):

@@ -5,8 +5,10 @@ Franka Hand's tool frame, a push or a floor with its wrench and collision reflex
 takes a step for each state sent, and waits a while for the answer, so a busy computer only slows it down.
 """
 
+import collections
 import fcntl
 import importlib.util
+import itertools
 import json
 import logging
 import os
@@ -33,7 +35,7 @@ READY_JOINTS = [0.0, -0.2, 0.0, -2.3, 0.0, 2.1, np.pi / 4]
 ANSWER_WAIT_S = 0.1
 CARTESIAN_REFLEX = 7
 FLOOR_N_PER_M = 5000.0
-TRACE_EVERY = 5
+TRACE_STEPS = 60_000
 SIOCGIFFLAGS = 0x8913
 
 
@@ -105,7 +107,7 @@ class Robot(FrankaSimServer):
         self.physics = Physics(model_path=model_path)
         self.lock = threading.Lock()
         self.answered = threading.Event()
-        self.trace = []
+        self.trace = collections.deque(maxlen=TRACE_STEPS)
         self.collision = None
         self.recoveries = self.controller_starts = 0
         self.forced_mode = None
@@ -160,8 +162,7 @@ class Robot(FrankaSimServer):
         with self.lock:
             physics.step()
             pose = physics.ee_pose()
-            if round(physics.data.time / physics.dt) % TRACE_EVERY == 0:
-                self.trace.append([physics.data.time, *pose[:3, 3].tolist(), *pose[:3, :3].ravel().tolist()])
+            self.trace.append([physics.data.time, *pose[:3, 3].tolist(), *pose[:3, :3].ravel().tolist()])
         # libfranka counts the force of the robot on its surroundings as positive.
         exerted = -physics.force_n * self.wrench_reported
         state["O_F_ext_hat_K"] = [*exerted, *np.cross(pose[:3, 3], exerted)] if exerted.any() else [0.0] * 6
@@ -178,11 +179,15 @@ class Robot(FrankaSimServer):
         physics = self.physics
         with self.lock:
             if "joints" in request:
-                physics.place(np.array(request["joints"] or READY_JOINTS))
+                physics.place(np.array(request["joints"], float))
+            if request.get("frictionless"):
+                physics.model.dof_frictionloss[:] = 0
             physics.push_n = np.array(request.get("push_n", physics.push_n), float)
             physics.floor_m = request.get("floor_m", physics.floor_m)
             speed = float(np.linalg.norm(physics.get_robot_state()["O_dP_EE"]))
             position = physics.ee_pose()[:3, 3].tolist()
+            since = request.get("trace_since", np.inf)
+            trace = list(itertools.takewhile(lambda row: row[0] >= since, reversed(self.trace)))
         self.hand.travel_s = request.get("finger_travel_s", self.hand.travel_s)
         self.compatible = request.get("compatible", self.compatible)
         self.wrench_reported = request.get("wrench_reported", self.wrench_reported)
@@ -193,7 +198,6 @@ class Robot(FrankaSimServer):
             self.robot_state.state["robot_mode"] = RobotMode.kIdle
         if request.get("disconnect"):
             self.client_socket.shutdown(socket.SHUT_RDWR)
-        since = request.get("trace_since", np.inf)
         return {
             "time_s": physics.data.time,
             "position": position,
@@ -207,7 +211,7 @@ class Robot(FrankaSimServer):
             "collision_force_n": self.collision and self.collision.upper_force_thresholds_nominal[0],
             "hand_commands": self.hand.commands,
             "hand_width_m": self.hand.width,
-            "trace": [row for row in self.trace if row[0] >= since] if since < np.inf else [],
+            "trace": trace[::-1],
         }
 
 

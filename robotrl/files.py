@@ -52,3 +52,7 @@ def host_folder() -> Path:
     if chosen := os.environ.get("ROBOTRL_HOME"):
         return Path(chosen)
     return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "robotrl"
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "robotrl"

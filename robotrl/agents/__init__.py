@@ -1,0 +1,1 @@
+"""Model-free agents, and the parts that every agent shares."""

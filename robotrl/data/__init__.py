@@ -1,0 +1,1 @@
+"""The episode store, the actor's spool, and replay."""

@@ -1,0 +1,2 @@
+# Behaviour cloning on demonstrations and interventions.
+name: bc

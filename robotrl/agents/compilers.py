@@ -1,0 +1,99 @@
+"""Turns a traced update into native code: a cached library on a CPU, a CUDA graph on a GPU."""
+
+import hashlib
+import os
+import platform
+import shutil
+import time
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+import filelock
+import torch
+from torch import Tensor
+
+from robotrl.files import cache_folder
+from robotrl.messages import say
+
+Compiled = Callable[[list[Tensor]], Tensor]
+
+
+class CompileFailed(Exception):
+    pass
+
+
+def compile_graph(graph: torch.fx.GraphModule, state: list[Tensor], inputs: list[Tensor]) -> Compiled:
+    """`graph` takes `state`, which it changes in place, and then `inputs`. Compiling changes neither."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return (_for_cuda if state[0].is_cuda else _for_cpu)(graph, state, inputs)
+    except Exception as error:  # Inductor has no common error type, and eager mode still works.
+        raise CompileFailed(f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}") from error
+
+
+def _for_cpu(graph: torch.fx.GraphModule, state: list[Tensor], inputs: list[Tensor]) -> Compiled:
+    """Ahead of time, so a step has no Python between its kernels and a later run loads it at once."""
+    package = cache_folder() / "updates" / f"{_digest(graph, state + inputs)}.pt2"
+    package.parent.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(package.with_suffix(".lock")):
+        if not package.exists():
+            _build_package(graph, state + inputs, package)
+        try:
+            loader = torch._C._aoti.AOTIModelPackageLoader(str(package), "model", True, 1, -1)
+        except RuntimeError:
+            package.unlink()
+            raise
+    return lambda tensors: loader.run(state + [tensor.contiguous() for tensor in tensors])[0]
+
+
+def _build_package(graph: torch.fx.GraphModule, tensors: list[Tensor], package: Path) -> None:
+    if not shutil.which(os.environ.get("CXX", "clang++" if platform.system() == "Darwin" else "g++")):
+        raise FileNotFoundError("no C++ compiler. Install one (apt install g++).")
+    from torch._inductor import aoti_compile_and_package
+
+    say("compiling a part of the update: about half a minute, once for these sizes and settings")
+    started = time.monotonic()
+    partial = package.with_suffix(".partial.pt2")
+    with torch.no_grad():
+        program = torch.export.export(graph, tuple(tensor.clone() for tensor in tensors))
+        aoti_compile_and_package(program, package_path=str(partial), inductor_configs={"compile_threads": 1})
+    partial.replace(package)
+    say(f"compiled in {time.monotonic() - started:.0f} s")
+
+
+def _digest(graph: torch.fx.GraphModule, tensors: list[Tensor]) -> str:
+    """Covers all that the built code depends on: it is specialised to this processor and thread count."""
+    constants = [getattr(graph, str(node.target)).tolist() for node in graph.graph.find_nodes(op="get_attr")]
+    cpu_info = Path("/proc/cpuinfo")
+    lines = cpu_info.read_text().splitlines() if cpu_info.exists() else []
+    features = next((line for line in lines if line.startswith(("flags", "Features"))), platform.processor())
+    layout = [(tuple(tensor.shape), str(tensor.dtype)) for tensor in tensors]
+    identity = (graph.code, constants, layout, torch.__version__, torch.get_num_threads(), features)
+    return hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
+
+
+def _for_cuda(graph: torch.fx.GraphModule, state: list[Tensor], inputs: list[Tensor]) -> Compiled:
+    say("compiling a part of the update for the GPU")
+    kernels = torch.compile(graph, fullgraph=True, dynamic=False)
+    fixed_inputs = [tensor.clone() for tensor in inputs]
+    # Capture needs kernels that have run before, on a side stream. Those runs must not train the agent.
+    scratch = [tensor.clone() for tensor in state]
+    stream = torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.no_grad(), torch.cuda.stream(stream):
+        for _ in range(3):
+            kernels(*scratch, *fixed_inputs)
+    torch.cuda.current_stream().wait_stream(stream)
+    recording = torch.cuda.CUDAGraph()
+    with torch.no_grad(), torch.cuda.graph(recording, capture_error_mode="thread_local"):
+        output: Tensor = kernels(*state, *fixed_inputs)
+
+    def replay(tensors: list[Tensor]) -> Tensor:
+        for fixed, tensor in zip(fixed_inputs, tensors, strict=True):
+            fixed.copy_(tensor)
+        recording.replay()
+        return output.clone()
+
+    return replay

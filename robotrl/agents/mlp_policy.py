@@ -1,0 +1,91 @@
+"""The policy of the model-free agents: a Gaussian, squashed by tanh."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated
+
+import msgspec
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from robotrl.agents.contracts import State
+from robotrl.agents.networks import Mlp, Normaliser
+from robotrl.errors import UserError
+from robotrl.spec import GRIPPER_THRESHOLD, Array, Observation, TaskSpec
+
+Width = Annotated[int, msgspec.Meta(ge=1, le=8192)]
+LOG_STD_RANGE = (-20.0, 2.0)
+MAX_LAYERS = 16
+
+
+@dataclass(frozen=True)
+class MlpArchitecture:
+    hidden: tuple[Width, ...]
+    layer_norm: bool
+
+
+class MlpPolicy(nn.Module):
+    kind = "mlp"
+    Architecture = MlpArchitecture
+
+    explores_uniformly: Tensor
+    is_gripper: Tensor
+
+    def __init__(self, spec: TaskSpec, architecture: MlpArchitecture) -> None:
+        super().__init__()
+        if images := [entry.key for entry in spec.images if entry.role == "policy"]:
+            raise UserError(
+                f"this agent learns from vectors, but the task shows it images ({', '.join(images)}). "
+                "Leave task.pixels off, or observe the env's state."
+            )
+        if not 1 <= len(architecture.hidden) <= MAX_LAYERS:
+            raise UserError(f"agent.hidden needs 1 to {MAX_LAYERS} widths, such as [256,256].")
+        self.spec, self.architecture = spec, architecture
+        self._keys = [entry.key for entry in spec.vectors("policy")]
+        size = spec.vector_size("policy")
+        self.normaliser = Normaliser(size)
+        self.network = Mlp(size, architecture.hidden, 2 * spec.action_size, architecture.layer_norm)
+        # On until the first update. It travels with the weights, so a remote actor warms up the same way.
+        self.register_buffer("explores_uniformly", torch.tensor(True))
+        is_gripper = torch.tensor([entry in spec.gripper_entries for entry in range(spec.action_size)])
+        self.register_buffer("is_gripper", is_gripper, persistent=False)
+
+    def forward(self, state: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean and log deviation before the tanh."""
+        mean, log_std = self.network(self.normaliser(state)).chunk(2, dim=-1)
+        return mean, log_std.clamp(*LOG_STD_RANGE)
+
+    def sample(self, state: Tensor, noise: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """An action as the env would execute it, its log density, and the deterministic action."""
+        mean, log_std = self(state)
+        raw = mean + log_std.exp() * noise
+        log_gaussian = -0.5 * noise.square() - log_std - 0.5 * math.log(2 * math.pi)
+        log_slope = 2 * (math.log(2) - raw - nn.functional.softplus(-2 * raw))
+        return self._snap_gripper(raw.tanh()), (log_gaussian - log_slope).sum(-1), mean.tanh()
+
+    def initial_state(self, envs: int) -> State:
+        return {}
+
+    def step(
+        self, observation: Observation, executed: Array, state: State, *, explore: bool, rng: np.random.Generator
+    ) -> tuple[Array, State]:
+        if explore and self.explores_uniformly:
+            return rng.uniform(-1, 1, executed.shape).astype(np.float32), state
+        parts = [observation[key].reshape(len(executed), -1) for key in self._keys]
+        vector = torch.from_numpy(np.concatenate(parts, axis=1, dtype=np.float32))
+        with torch.inference_mode():
+            mean, log_std = (part.cpu().numpy() for part in self(vector.to(self.is_gripper.device)))
+        if explore:
+            mean = mean + np.exp(log_std) * rng.standard_normal(mean.shape, np.float32)
+        return np.tanh(mean), state
+
+    def _snap_gripper(self, action: Tensor) -> Tensor:
+        """Critics have only seen -1, 0 and 1 there. The gradient passes straight through."""
+        if not self.spec.gripper_entries:
+            return action
+        snapped = action.sign() * (action.abs() > GRIPPER_THRESHOLD)
+        return action + torch.where(self.is_gripper, snapped - action, 0).detach()
+
+    __call__: Callable[[Tensor], tuple[Tensor, Tensor]]

@@ -1,0 +1,49 @@
+"""Adam and target averaging as plain tensor code, so that they compile with the loss."""
+
+import torch
+from torch import Tensor, nn
+
+BETAS = (0.9, 0.999)
+EPSILON = 1e-8
+# Moments of dead units decay into denormal numbers, on which CPUs are many times slower.
+NEGLIGIBLE = 1e-30
+
+
+class Adam(nn.Module):
+    """A step whose gradient is not finite changes nothing, and is counted in `refused`."""
+
+    steps: Tensor
+    refused: Tensor
+    momentum: Tensor
+    variance: Tensor
+
+    def __init__(self, trained: nn.Module, learning_rate: float) -> None:
+        super().__init__()
+        self.learning_rate = learning_rate
+        size = sum(parameter.numel() for parameter in trained.parameters())
+        for name, shape in {"steps": (), "refused": (), "momentum": (size,), "variance": (size,)}.items():
+            self.register_buffer(name, torch.zeros(shape))
+
+    def minimise(self, loss: Tensor, trained: nn.Module) -> None:
+        parameters = list(trained.parameters())
+        gradient = torch.cat([part.reshape(-1) for part in torch.autograd.grad(loss, parameters)])
+        with torch.no_grad():
+            finite = gradient.square().sum() < torch.inf
+            steps = self.steps + 1
+            momentum = self.momentum + (1 - BETAS[0]) * (gradient - self.momentum)
+            variance = self.variance + (1 - BETAS[1]) * (gradient.square() - self.variance)
+            step_size = self.learning_rate / (1 - BETAS[0] ** steps)
+            change = step_size * momentum / (variance.sqrt() * (1 - BETAS[1] ** steps).rsqrt() + EPSILON)
+            change = torch.where(finite, change, 0)
+            for parameter, part in zip(parameters, change.split([p.numel() for p in parameters]), strict=True):
+                parameter.sub_(part.view_as(parameter))
+            for moment, new in ((self.momentum, momentum), (self.variance, variance)):
+                moment.copy_(torch.where(finite, torch.where(new.abs() < NEGLIGIBLE, 0, new), moment))
+            self.steps.add_(finite)
+            self.refused.add_(~finite)
+
+
+def follow(target: nn.Module, online: nn.Module, rate: float) -> None:
+    with torch.no_grad():
+        for slow, fast in zip(target.parameters(), online.parameters(), strict=True):
+            slow.add_(rate * (fast - slow))

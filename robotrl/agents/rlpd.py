@@ -1,0 +1,141 @@
+"""Soft actor-critic with prior data (RLPD), a critic ensemble (REDQ) and a cloning term.
+
+With the extras switched off, as the `sac` preset does, this is plain SAC.
+"""
+
+import copy
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from robotrl.agents.contracts import Metrics, Schedule, Setup
+from robotrl.agents.mlp_policy import MlpArchitecture, MlpPolicy, Width
+from robotrl.agents.networks import EnsembleMlp, Normaliser
+from robotrl.agents.optimiser import Adam, follow
+from robotrl.agents.returns import default_discount, n_step_return
+from robotrl.agents.stages import Clockwork, Stage
+from robotrl.config.settings import Count, Fraction, NonNegative, Positive, PositiveCount
+from robotrl.data.batch import Batch, Sampling
+from robotrl.errors import UserError
+from robotrl.spec import Array
+
+
+@dataclass(frozen=True)
+class RlpdSettings:
+    hidden: tuple[Width, ...] = (256, 256)
+    layer_norm: bool = True
+    critics: PositiveCount = 2
+    target_critics: PositiveCount = 2
+    normalise_observations: bool = True
+    batch_size: PositiveCount = 256
+    learning_rate: Positive = 3e-4
+    update_ratio: NonNegative = 2.0
+    actor_interval: PositiveCount = 2
+    warmup_steps: Count = 100
+    pretrain_updates: Count = 0
+    n_step: PositiveCount = 3
+    discount: Fraction | None = None
+    target_rate: Fraction = 0.005
+    initial_temperature: Positive = 0.01
+    entropy_per_action: float = -0.5
+    entropy_in_target: bool = False
+    pessimistic_actor: bool = False
+    prior_share: Fraction = 0.5
+    intervention_share: Fraction | None = None
+    cloning_weight: NonNegative = 0.3
+
+    def __post_init__(self) -> None:
+        if self.target_critics > self.critics:
+            raise UserError(
+                f"agent.target_critics={self.target_critics} are drawn from only agent.critics="
+                f"{self.critics}. Lower the first or raise the second."
+            )
+
+    def build(self, setup: Setup) -> "Rlpd":
+        return Rlpd(self, setup)
+
+
+class Rlpd(nn.Module):
+    def __init__(self, settings: RlpdSettings, setup: Setup) -> None:
+        super().__init__()
+        spec = setup.spec
+        self.settings = settings
+        self.discount = default_discount(spec) if settings.discount is None else settings.discount
+        self.sampling = Sampling(
+            settings.batch_size, settings.n_step, True, settings.prior_share, settings.intervention_share
+        )
+        self.schedule = (
+            Schedule(settings.update_ratio, 0, settings.pretrain_updates)
+            if setup.has_demonstrations and settings.pretrain_updates
+            else Schedule(settings.update_ratio, settings.warmup_steps)
+        )
+
+        self.policy = MlpPolicy(spec, MlpArchitecture(settings.hidden, settings.layer_norm))
+        self.privileged_normaliser = Normaliser(spec.vector_size("privileged"))
+        inputs = spec.vector_size("policy") + spec.vector_size("privileged") + spec.action_size
+        self.critic = EnsembleMlp(settings.critics, inputs, settings.hidden, 1, settings.layer_norm)
+        self.target = copy.deepcopy(self.critic).requires_grad_(False)
+        self.temperature = nn.ParameterDict({"log": torch.tensor(math.log(settings.initial_temperature))})
+        self.critic_adam = Adam(self.critic, settings.learning_rate)
+        self.actor_adam = Adam(self.policy, settings.learning_rate)
+        self.temperature_adam = Adam(self.temperature, settings.learning_rate)
+        self.to(setup.device)
+
+        self.clockwork = Clockwork(setup.seed, setup.device)
+        self._critic_stage = Stage(self, self._train_critic, setup.compiled)
+        self._actor_stage = Stage(self, self._train_actor, setup.compiled)
+
+    def observe(self, vectors: Array) -> None:
+        if self.settings.normalise_observations:
+            size = len(self.policy.normaliser.mean)
+            self.policy.normaliser.observe(vectors[:, :size])
+            if vectors.shape[1] > size:
+                self.privileged_normaliser.observe(vectors[:, size:])
+
+    def update(self, batch: Batch) -> Metrics:
+        settings, clockwork = self.settings, self.clockwork
+        shape = (settings.batch_size, self.policy.spec.action_size)
+        subset = clockwork.subset(settings.target_critics, of=settings.critics)
+        metrics = self._critic_stage(batch, clockwork.normal(shape), subset)
+        if clockwork.tick() % settings.actor_interval == 0:
+            metrics |= self._actor_stage(batch, clockwork.normal(shape))
+        return metrics
+
+    def _critic_input(self, batch: Batch, time: int, action: Tensor) -> Tensor:
+        state = self.policy.normaliser(batch.state[:, time])
+        return torch.cat([state, self.privileged_normaliser(batch.privileged[:, time]), action], dim=-1)
+
+    def _train_critic(self, batch: Batch, noise: Tensor, subset: Tensor) -> Metrics:
+        settings = self.settings
+        with torch.no_grad():
+            action, log_density, _ = self.policy.sample(batch.state[:, -1], noise)
+            members = subset if settings.target_critics < settings.critics else None
+            value = self.target(self._critic_input(batch, -1, action), members).amin(0).squeeze(-1)
+            if settings.entropy_in_target:
+                value = value - self.temperature["log"].exp() * log_density
+            reward, weight = n_step_return(batch.rewards, batch.terminated, batch.valid, self.discount)
+            goal = reward + weight * value
+        q = self.critic(self._critic_input(batch, 0, batch.actions[:, 0])).squeeze(-1)
+        loss = (q - goal).square().mean()
+        self.critic_adam.minimise(loss, self.critic)
+        follow(self.target, self.critic, settings.target_rate)
+        return {"critic_loss": loss, "q": q.mean(), "refused_updates": self.critic_adam.refused}
+
+    def _train_actor(self, batch: Batch, noise: Tensor) -> Metrics:
+        settings = self.settings
+        temperature = self.temperature["log"].detach().exp()
+        action, log_density, mode = self.policy.sample(batch.state[:, 0], noise)
+        q = self.critic(self._critic_input(batch, 0, action)).squeeze(-1)
+        q = q.min(0).values if settings.pessimistic_actor else q.mean(0)
+        errors = (mode - batch.actions[:, 0]).square().sum(-1)
+        cloning = (errors * batch.prior).sum() / batch.prior.sum().clamp(min=1)
+        loss = (temperature * log_density - q).mean() + settings.cloning_weight * cloning
+        self.actor_adam.minimise(loss, self.policy)
+
+        entropy = -log_density.detach().mean()
+        surplus = entropy - settings.entropy_per_action * action.shape[-1]
+        self.temperature_adam.minimise(self.temperature["log"] * surplus, self.temperature)
+        self.policy.explores_uniformly.fill_(False)
+        return {"actor_loss": loss, "cloning_loss": cloning, "entropy": entropy, "temperature": temperature}

@@ -1,0 +1,121 @@
+"""Runs an agent's update eagerly, or as one compiled graph. An agent's own file holds only its losses."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils import _pytree as pytree
+
+from robotrl.agents.contracts import Metrics
+from robotrl.messages import say
+
+Graph = Callable[[list[Tensor]], Tensor]
+
+
+class Clockwork(nn.Module):
+    """An update's counter and noise. They stay outside the graph, so both modes draw the same numbers."""
+
+    updates: Tensor
+
+    def __init__(self, seed: int, device: torch.device) -> None:
+        super().__init__()
+        self._device = device
+        self._generator = torch.Generator().manual_seed(seed)
+        self.register_buffer("updates", torch.tensor(0))
+
+    def tick(self) -> int:
+        """The number of updates before this one."""
+        return int(self.updates.add_(1)) - 1
+
+    def normal(self, shape: tuple[int, ...]) -> Tensor:
+        return torch.randn(shape, generator=self._generator).to(self._device)
+
+    def subset(self, size: int, *, of: int) -> Tensor:
+        return torch.randperm(of, generator=self._generator)[:size].to(self._device)
+
+    def get_extra_state(self) -> Tensor:
+        return self._generator.get_state()
+
+    def set_extra_state(self, state: Tensor) -> None:
+        self._generator.set_state(state.cpu())
+
+
+class Stage:
+    """A method of `owner` that changes its parameters and buffers in place, and returns scalars.
+
+    It takes tensors of fixed shapes, draws no random numbers, and never reads a tensor's value in Python.
+    """
+
+    def __init__(self, owner: nn.Module, method: Callable[..., Metrics], compiled: bool) -> None:
+        self._owner, self._method = owner, method
+        self.compiled = compiled
+        self._graph: Graph | None = None
+        self._names: list[str] = []
+
+    def __call__(self, *arguments: Any) -> Metrics:
+        if self.compiled and self._graph is None:
+            self._compile(arguments)
+        if self._graph is None:
+            with torch.enable_grad():
+                return {name: value.detach().clone() for name, value in self._method(*arguments).items()}
+        return dict(zip(self._names, self._graph(_tensors(arguments)).unbind(), strict=True))
+
+    def _compile(self, arguments: tuple[Any, ...]) -> None:
+        from robotrl.agents import compilers
+
+        graph, state, used = self._trace(arguments)
+        inputs = [tensor for tensor, keep in zip(_tensors(arguments), used, strict=True) if keep]
+        try:
+            run = compilers.compile_graph(graph, state, inputs)
+        except compilers.CompileFailed as failure:
+            say(f"warning: cannot compile the update, so it runs more slowly: {failure}")
+            self.compiled = False
+            return
+        self._graph = lambda tensors: run([tensor for tensor, keep in zip(tensors, used, strict=True) if keep])
+
+    def _trace(self, arguments: tuple[Any, ...]) -> tuple[torch.fx.GraphModule, list[Tensor], list[bool]]:
+        """The forward pass, backward pass and optimiser as one graph of (state, inputs) that it uses."""
+        from torch.fx.experimental.proxy_tensor import make_fx
+
+        caller = _Caller(self._owner, self._method)
+        state: dict[str, Tensor] = dict(caller.named_parameters()) | dict(caller.named_buffers())
+        inputs, structure = pytree.tree_flatten(arguments)
+
+        def run(*tensors: Tensor) -> Tensor:
+            swapped = dict(zip(state, tensors, strict=False))
+            given = pytree.tree_unflatten(list(tensors[len(state) :]), structure)
+            metrics = torch.func.functional_call(caller, swapped, given)
+            self._names = list(metrics)
+            return torch.stack([value.detach() for value in metrics.values()])
+
+        # Tracing runs the update, so it works on copies.
+        copies = [t.detach().clone().requires_grad_(t.requires_grad) for t in (*state.values(), *inputs)]
+        with torch.enable_grad():
+            graph = make_fx(run)(*copies)
+        placeholders = list(graph.graph.find_nodes(op="placeholder"))
+        used = [bool(node.users) for node in placeholders]
+        for node in placeholders:
+            if not node.users:
+                graph.graph.erase_node(node)
+        graph.graph.set_codegen(torch.fx.graph.CodeGen())
+        graph.recompile()
+        kept = [tensor.detach() for tensor, keep in zip(state.values(), used, strict=False) if keep]
+        return graph, kept, used[len(state) :]
+
+
+class _Caller(nn.Module):
+    """Lets `functional_call`, which only runs `forward`, run any method."""
+
+    def __init__(self, owner: nn.Module, method: Callable[..., Metrics]) -> None:
+        super().__init__()
+        self.owner = owner
+        self.forward = method
+
+
+def _tensors(nested: Any) -> list[Tensor]:
+    """In the order of `pytree.tree_flatten`, at a fraction of its cost."""
+    tensors = []
+    for item in nested.values() if isinstance(nested, dict) else nested:
+        tensors += [item] if isinstance(item, Tensor) else _tensors(item)
+    return tensors

@@ -1,0 +1,43 @@
+"""What an agent asks of replay, and what it gets."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Sampling:
+    batch_size: int
+    window: int = 1  # steps in each sampled sequence
+    # Gather only a window's first and last observation: all that n-step returns need.
+    endpoints_only: bool = False
+    # Share of each batch from demonstrations and interventions, once there are any.
+    prior_share: float = 0.5
+    # Share of that part from interventions. None makes every prior step equally likely.
+    intervention_share: float | None = None
+
+
+class Batch(NamedTuple):
+    """Windows of consecutive steps, each inside one episode.
+
+    A window that reaches the end of what is stored is padded: `valid` and `rewards` are zero there, and
+    its last true observation repeats. So `state[:, -1]` is always the observation to bootstrap from.
+    """
+
+    state: Tensor  # (batch, window + 1 or 2, size) the policy's vector observations, in the spec's order
+    privileged: Tensor  # like `state`
+    images: dict[str, Tensor]  # (batch, window + 1 or 2, height, width, 3) uint8
+    actions: Tensor  # (batch, window, size) as executed, in [-1, 1]
+    rewards: Tensor  # (batch, window)
+    terminated: Tensor  # (batch, window) 0 or 1; never set by a time limit
+    valid: Tensor  # (batch, window) 0 or 1
+    prior: Tensor  # (batch,) 1 where drawn from demonstrations or interventions
+
+    def to(self, device: torch.device) -> "Batch":
+        if device.type == "cpu":
+            return self
+        images = {key: frames.to(device) for key, frames in self.images.items()}
+        tensors = {key: value.to(device) for key, value in self._asdict().items() if key != "images"}
+        return Batch(images=images, **tensors)

@@ -1,0 +1,74 @@
+"""Stored episodes as arrays."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from robotrl.data.records import Codec, DamagedRecord, End, Start, Step, unpack_action
+from robotrl.data.store import EpisodeStore, Row
+from robotrl.errors import UserError
+from robotrl.spec import Array, TaskSpec
+
+
+@dataclass(frozen=True, eq=False)
+class Episode:
+    observations: dict[str, Array]  # T + 1 rows
+    actions: Array  # T rows, as executed, in the env's own units
+    rewards: Array  # T rows; NaN where there is none
+    intervened: Array  # T rows
+    terminated: bool
+    truncated: bool
+    success: bool | None
+    # An `EndReason`, or "unfinished" for an episode that is still running or was cut by a crash.
+    end_reason: str
+
+    def __len__(self) -> int:
+        return len(self.actions)
+
+
+def open_episodes(path: str | Path) -> Iterator[Episode]:
+    """The episodes of a run or a recording, oldest first. Discarded ones are left out."""
+    return _episodes(EpisodeStore(path))
+
+
+def _episodes(store: EpisodeStore) -> Iterator[Episode]:
+    with store:
+        for episode_id in store.episode_ids():
+            rows = store.episode_rows(episode_id)
+            if any(isinstance(row.event, DamagedRecord) for row in rows):
+                raise UserError(f"{store.folder} is damaged. `robotrl data verify` lists where.")
+            for stretch in _unbroken(rows):
+                if episode := _episode(store.spec, stretch, rows[-1]):
+                    yield episode
+
+
+def _unbroken(rows: list[Row]) -> Iterator[list[Row]]:
+    """A spool handed to another store leaves a gap; each side of it is an episode of its own."""
+    first = 0
+    for index in range(1, len(rows) + 1):
+        if index == len(rows) or rows[index].position != rows[index - 1].position + 1:
+            yield rows[first:index]
+            first = index
+
+
+def _episode(spec: TaskSpec, rows: list[Row], final: Row) -> Episode | None:
+    observed = [row.event for row in rows if isinstance(row.event, Start | Step)]
+    steps = [event for event in observed[1:] if isinstance(event, Step)]
+    if not steps or (isinstance(final.event, End) and final.event.reason == "discarded"):
+        return None
+    end = rows[-1].event if isinstance(rows[-1].event, End) else None
+    codec = Codec(spec)
+    observations = [codec.unpack(event.observation) for event in observed]
+    actions = np.stack([unpack_action(step.action) for step in steps])
+    return Episode(
+        observations={key: np.stack([entry[key] for entry in observations]) for key in observations[0]},
+        actions=actions if spec.action_shape is None else actions.reshape(len(steps), *spec.action_shape),
+        rewards=np.array([np.nan if step.reward is None else step.reward for step in steps]),
+        intervened=np.array([step.intervened for step in steps]),
+        terminated=steps[-1].terminated,
+        truncated=not steps[-1].terminated,
+        success=end.success if end else None,
+        end_reason=end.reason if end else "unfinished",
+    )

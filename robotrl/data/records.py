@@ -1,0 +1,138 @@
+"""The immutable pieces of an episode: a start, its steps, and an end. See docs/formats.md."""
+
+import zlib
+from typing import Annotated, Literal
+
+import msgspec
+import numpy as np
+
+from robotrl.spec import Array, Observation, TaskSpec
+
+EndReason = Literal["terminated", "time_limit", "stopped", "paused", "fault", "invalid", "discarded"]
+
+
+class Start(msgspec.Struct, tag="start", frozen=True):
+    observation: list[bytes]
+    source: Literal["demonstration", "online"]
+    operator: str | None = None  # "human" or "scripted"
+    policy: str | None = None
+    robot: str = "sim"
+    actor: str = ""
+    seed: int = 0
+    reset_s: float = 0.0
+    captured_at: float = 0.0
+
+
+class Step(msgspec.Struct, tag="step", frozen=True):
+    """One decision, and the observation that followed it."""
+
+    observation: list[bytes]
+    action: bytes
+    reward: float | None
+    terminated: bool = False
+    # The operator took over from the policy. A demonstration has no policy to take over from.
+    intervened: bool = False
+    proposal: bytes | None = None
+    policy_version: int | None = None
+    env_steps: Annotated[int, msgspec.Meta(ge=1, le=1_000_000)] = 1
+    commanded_at: float = 0.0
+    captured_at: float = 0.0
+
+
+class End(msgspec.Struct, tag="end", frozen=True):
+    """Missing after a crash, which leaves the episode truncated."""
+
+    reason: EndReason
+    success: bool | None = None
+    detail: str = ""
+
+
+Event = Start | Step | End
+
+
+class Record(msgspec.Struct, array_like=True, frozen=True):
+    """An event as it travels and rests. The start has position 0, and step t has position t."""
+
+    episode: Annotated[bytes, msgspec.Meta(min_length=16, max_length=16)]
+    position: Annotated[int, msgspec.Meta(ge=0, lt=2**62)]
+    payload: bytes
+    checksum: int
+
+
+class DamagedRecord(ValueError):
+    pass
+
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(Event).decode
+
+
+def seal(episode: bytes, position: int, event: Event) -> Record:
+    payload = _encode(event)
+    return Record(episode, position, payload, _checksum(episode, position, payload))
+
+
+def unseal(record: Record) -> Event:
+    try:
+        if record.checksum != _checksum(record.episode, record.position, record.payload):
+            raise DamagedRecord("its checksum does not match")
+        event: Event = _decode(record.payload)
+    except (msgspec.DecodeError, TypeError, OverflowError, UnicodeError, RecursionError) as error:
+        raise DamagedRecord(f"it does not decode ({error})") from None
+    return event
+
+
+def _checksum(episode: bytes, position: int, payload: bytes) -> int:
+    return zlib.crc32(payload, zlib.crc32(episode + position.to_bytes(8, "little")))
+
+
+class Codec:
+    """Arrays to bytes and back. Shapes and types live once, in the spec."""
+
+    def __init__(self, spec: TaskSpec) -> None:
+        self._entries = [(entry.key, np.dtype(entry.dtype), entry.shape) for entry in spec.observations]
+        self._sizes = [entry.size * np.dtype(entry.dtype).itemsize for entry in spec.observations]
+        self._action_bytes = 4 * spec.action_size
+        self._checked = [
+            (index, np.dtype(entry.dtype))
+            for index, entry in enumerate(spec.observations)
+            if entry.role != "logged" and np.dtype(entry.dtype).kind == "f"
+        ]
+
+    def pack(self, observation: Observation) -> list[bytes]:
+        return [np.asarray(observation[key], dtype).tobytes() for key, dtype, _ in self._entries]
+
+    def unpack(self, parts: list[bytes]) -> dict[str, Array]:
+        pairs = zip(self._entries, parts, strict=True)
+        return {key: np.frombuffer(part, dtype).reshape(shape) for (key, dtype, shape), part in pairs}
+
+    def check(self, record: Record) -> Event:
+        """Unseal a record from outside, and refuse one that would poison training."""
+        event = unseal(record)
+        if isinstance(event, Start) != (record.position == 0):
+            raise DamagedRecord("a start must have position 0, and nothing else may")
+        if isinstance(event, End):
+            return event
+        if [len(part) for part in event.observation] != self._sizes:
+            raise DamagedRecord("its observation does not fit the task")
+        numbers = [np.frombuffer(event.observation[index], dtype) for index, dtype in self._checked]
+        if isinstance(event, Step):
+            if {len(event.action), len(event.proposal or event.action)} != {self._action_bytes}:
+                raise DamagedRecord("its action does not fit the task")
+            numbers += [unpack_action(event.action), np.array([event.reward or 0.0])]
+        if not all(map(fits_float32, numbers)):
+            raise DamagedRecord("it holds a value that is not finite")
+        return event
+
+
+def fits_float32(values: Array) -> bool:
+    """False for NaN, infinity, and a double that training would turn into infinity."""
+    return values.size == 0 or float(np.abs(values).max()) <= 3.4028234663852886e38
+
+
+def pack_action(action: Array) -> bytes:
+    return np.asarray(action, np.float32).tobytes()
+
+
+def unpack_action(packed: bytes) -> Array:
+    return np.frombuffer(packed, np.float32)

@@ -1,0 +1,175 @@
+"""Replay: a view of stored episodes in memory, from which windows of steps are sampled."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from robotrl.data.batch import Batch, Sampling
+from robotrl.data.records import Codec, End, Event, Start, Step, unpack_action
+from robotrl.spec import Array, TaskSpec
+
+_BOOKKEEPING_BYTES = 48
+
+
+def bytes_per_slot(spec: TaskSpec) -> int:
+    numbers = spec.vector_size("policy") + spec.vector_size("privileged") + spec.action_size
+    return 4 * numbers + sum(entry.size for entry in spec.images) + _BOOKKEEPING_BYTES
+
+
+class SlotSet:
+    """A set of slots with constant-time add, remove and draw."""
+
+    def __init__(self, slots: int) -> None:
+        self._members = np.zeros(slots, np.int32)
+        self._rank = np.zeros(slots, np.int32)  # index in `_members` plus one; 0 for a non-member
+        self.size = 0
+
+    def add(self, slot: int) -> None:
+        self._members[self.size] = slot
+        self.size += 1
+        self._rank[slot] = self.size
+
+    def discard(self, slot: int) -> None:
+        if rank := self._rank[slot]:
+            self.size -= 1
+            last = self._members[self.size]
+            self._members[rank - 1], self._rank[last] = last, rank
+            self._rank[slot] = 0
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        return self._members[rng.integers(self.size, size=count)] if count else self._members[:0]
+
+
+@dataclass
+class _Tail:
+    slot: int
+    position: int
+
+
+class Replay:
+    """A slot holds one observation and the step that leaves it, and links to the slot of the next.
+
+    Links let actors interleave and keep a window inside its episode. They point forward in time, and
+    the oldest slot is evicted first, so no link ever dangles. Pinned slots are never evicted.
+    """
+
+    def __init__(self, spec: TaskSpec, capacity: int, pinned: int = 0) -> None:
+        self._spec = spec
+        self._codec = Codec(spec)
+        self._capacity, self._pinned = capacity, pinned
+        self._pinned_used = self._ring_used = 0
+        slots = pinned + capacity
+        self._vector_keys = [entry.key for role in ("policy", "privileged") for entry in spec.vectors(role)]
+        self._state_size = spec.vector_size("policy")
+        self._vectors = np.zeros((slots, self._state_size + spec.vector_size("privileged")), np.float32)
+        self._images = {entry.key: np.zeros((slots, *entry.shape), np.uint8) for entry in spec.images}
+        self._actions = np.zeros((slots, spec.action_size), np.float32)
+        self._rewards = np.zeros(slots, np.float32)
+        self._terminated = np.zeros(slots, np.float32)
+        self._next = np.zeros(slots, np.int32)  # a slot that no step leaves links to itself
+        self._episode_number = np.zeros(slots, np.int64)
+        self._numbers: dict[bytes, int] = {}
+        self._episodes_seen = 0
+        self._tails: dict[int, _Tail] = {}
+        self.demonstrations, self.interventions, self.online = (SlotSet(slots) for _ in range(3))
+
+    @property
+    def prior_steps(self) -> int:
+        return self.demonstrations.size + self.interventions.size
+
+    def add(self, episode: bytes, position: int, event: Event, *, demonstration: bool = False) -> Array | None:
+        """Returns the event's vector observation, if it has one. A step can be sampled at once."""
+        if episode not in self._numbers:
+            self._episodes_seen += 1
+            self._numbers[episode] = self._episodes_seen
+        number = self._numbers[episode]
+        if isinstance(event, End):
+            self._tails.pop(number, None)
+            del self._numbers[episode]
+            if event.reason == "discarded":
+                for slot in np.flatnonzero(self._episode_number == number):
+                    self._forget(slot)
+            return None
+        slot = self._claim_slot(demonstration)
+        self._write_observation(slot, number, event)
+        tail = self._tails.get(number)
+        # After a gap, a step only gives the observation from which the next one leaves.
+        if isinstance(event, Step) and tail is not None and tail.position == position - 1:
+            self._link(tail.slot, slot, event, demonstration)
+        self._tails[number] = _Tail(slot, position)
+        return self._vectors[slot]
+
+    def sample(self, sampling: Sampling, rng: np.random.Generator) -> Batch:
+        starts, prior_count = self._draw(sampling, rng)
+        path = np.empty((len(starts), sampling.window + 1), np.intp)
+        path[:, 0] = starts
+        for step in range(sampling.window):
+            path[:, step + 1] = self._next.take(path[:, step])
+        left = path[:, :-1]
+        observed = path[:, :: sampling.window] if sampling.endpoints_only else path
+        vectors = self._vectors.take(observed, axis=0)
+        prior = np.zeros(len(starts), np.float32)
+        prior[:prior_count] = 1
+        tensor = torch.from_numpy
+        return Batch(
+            state=tensor(np.ascontiguousarray(vectors[..., : self._state_size])),
+            privileged=tensor(np.ascontiguousarray(vectors[..., self._state_size :])),
+            images={key: tensor(frames.take(observed, axis=0)) for key, frames in self._images.items()},
+            actions=tensor(self._actions.take(left, axis=0)),
+            rewards=tensor(self._rewards.take(left)),
+            terminated=tensor(self._terminated.take(left)),
+            valid=tensor((path[:, 1:] != left).astype(np.float32)),
+            prior=tensor(prior),
+        )
+
+    def _draw(self, sampling: Sampling, rng: np.random.Generator) -> tuple[Array, int]:
+        share = 0.0 if not self.prior_steps else sampling.prior_share if self.online.size else 1.0
+        prior = round(sampling.batch_size * share)
+        if sampling.intervention_share is None or not (self.demonstrations.size and self.interventions.size):
+            taken_over = int(rng.binomial(prior, self.interventions.size / self.prior_steps)) if prior else 0
+        else:
+            taken_over = round(prior * sampling.intervention_share)
+        parts = (
+            self.demonstrations.draw(prior - taken_over, rng),
+            self.interventions.draw(taken_over, rng),
+            self.online.draw(sampling.batch_size - prior, rng),
+        )
+        return np.concatenate(parts), prior
+
+    def _claim_slot(self, pinned: bool) -> int:
+        if pinned:
+            assert self._pinned_used < self._pinned, "more demonstration steps than were announced"
+            self._pinned_used += 1
+            return self._pinned_used - 1
+        slot = self._pinned + self._ring_used % self._capacity
+        self._ring_used += 1
+        if self._ring_used > self._capacity:
+            self._forget(slot)
+            owner = int(self._episode_number[slot])
+            if owner in self._tails and self._tails[owner].slot == slot:
+                del self._tails[owner]
+        return slot
+
+    def _forget(self, slot: int) -> None:
+        for slots in (self.demonstrations, self.interventions, self.online):
+            slots.discard(slot)
+
+    def _write_observation(self, slot: int, number: int, event: Start | Step) -> None:
+        observation = self._codec.unpack(event.observation)
+        if self._vector_keys:
+            self._vectors[slot] = np.concatenate([observation[key].ravel() for key in self._vector_keys])
+        for key, frames in self._images.items():
+            frames[slot] = observation[key]
+        self._actions[slot] = self._rewards[slot] = self._terminated[slot] = 0
+        self._next[slot] = slot
+        self._episode_number[slot] = number
+
+    def _link(self, slot: int, following: int, step: Step, demonstration: bool) -> None:
+        self._actions[slot] = self._spec.to_unit_range(unpack_action(step.action))
+        self._rewards[slot] = step.reward or 0.0
+        self._terminated[slot] = step.terminated
+        self._next[slot] = following
+        (self.demonstrations if demonstration else self.online).add(slot)
+        if step.intervened and not demonstration:
+            self.interventions.add(slot)

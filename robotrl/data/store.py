@@ -1,0 +1,151 @@
+"""The episode store: every demonstration, intervention and online step, exactly once."""
+
+import uuid
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+
+from robotrl.data.database import Database, Layout, create_database
+from robotrl.data.records import DamagedRecord, Event, Record, Step, unseal
+from robotrl.errors import UserError
+from robotrl.spec import TaskSpec
+
+FILE_NAME = "episodes.sqlite"
+LAYOUT = Layout(
+    noun="episode store",
+    application_id=0x52524C45,
+    version=1,
+    schema="""
+    PRAGMA page_size = 32768;
+    CREATE TABLE records (
+        seq INTEGER PRIMARY KEY,
+        episode BLOB NOT NULL,
+        position INTEGER NOT NULL,
+        checksum INTEGER NOT NULL,
+        payload BLOB NOT NULL,
+        UNIQUE (episode, position)
+    );
+    CREATE TABLE labels (
+        layer TEXT NOT NULL,
+        episode BLOB NOT NULL,
+        position INTEGER NOT NULL,
+        reward REAL,
+        terminated INTEGER NOT NULL,
+        PRIMARY KEY (layer, episode, position)
+    ) WITHOUT ROWID""",
+)
+_PAGE_ROWS = 256
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    seq: int  # order of arrival, from 1
+    episode: bytes
+    position: int
+    event: Event | DamagedRecord
+
+
+class EpisodeStore:
+    def __init__(self, folder: str | Path, *, writable: bool = False, durable: bool = True) -> None:
+        """Open a store. Without `durable` a commit survives a kill, but perhaps not a power cut."""
+        self.folder = Path(folder).expanduser()
+        if not self.exists(self.folder):
+            raise UserError(f"{folder} holds no episodes. Name a run, or the --out of `robotrl record`.")
+        self._database = Database(self.folder / FILE_NAME, LAYOUT, writable=writable, durable=durable)
+        self.id: str = self._database.meta("id", str)
+        self.spec: TaskSpec = self._database.meta("spec", TaskSpec)
+        # The task's registry name and settings, from which an env can be built again.
+        self.task: dict[str, Any] | None = self._database.meta("task", dict[str, Any] | None)
+
+    @staticmethod
+    def exists(folder: Path) -> bool:
+        return (folder / FILE_NAME).is_file()
+
+    @classmethod
+    def for_writing(
+        cls, folder: Path, spec: TaskSpec, task: dict[str, Any] | None, *, durable: bool = True
+    ) -> Self:
+        """Open or create. The caller holds the folder's lock."""
+        if not cls.exists(folder):
+            create_database(folder / FILE_NAME, LAYOUT, {"id": uuid.uuid4().hex, "spec": spec, "task": task})
+        store = cls(folder, writable=True, durable=durable)
+        try:
+            store.require(spec, "Use another folder, or the settings that it was made with.")
+        except UserError:
+            store.close()
+            raise
+        return store
+
+    def require(self, spec: TaskSpec, cure: str) -> None:
+        if difference := self.spec.difference(spec):
+            raise UserError(f"{self.folder} holds another task than this one: {difference}. {cure}")
+
+    def append(self, records: Sequence[Record]) -> list[bool]:
+        """Commit together. Says for each record whether it was new."""
+        sql = "INSERT OR IGNORE INTO records (episode, position, checksum, payload) VALUES (?, ?, ?, ?)"
+        with self._database.transaction() as connection:
+            rows = ((r.episode, r.position, r.checksum, r.payload) for r in records)
+            return [connection.execute(sql, row).rowcount == 1 for row in rows]
+
+    def record_count(self) -> int:
+        return int(self._database.query("SELECT coalesce(max(seq), 0) FROM records")[0][0])
+
+    def rows(self, after: int = 0) -> Iterator[Row]:
+        """Records in order of arrival. Read in pages, so a live writer's log can be recycled."""
+        while True:
+            page = self._database.query(f"{_SELECT} WHERE seq > ? ORDER BY seq LIMIT {_PAGE_ROWS}", after)
+            yield from map(_row, page)
+            if len(page) < _PAGE_ROWS:
+                return
+            after = page[-1][0]
+
+    def episode_ids(self) -> list[bytes]:
+        return [row[0] for row in self._database.query("SELECT episode FROM records GROUP BY 1 ORDER BY min(seq)")]
+
+    def episode_rows(self, episode: bytes, layer: str | None = None) -> list[Row]:
+        """An episode in order. A `layer`'s labels replace the env's reward and termination where set."""
+        rows = list(map(_row, self._database.query(f"{_SELECT} WHERE episode = ? ORDER BY position", episode)))
+        sql = "SELECT position, reward, terminated FROM labels WHERE layer = ? AND episode = ?"
+        labels = {position: label for position, *label in self._database.query(sql, layer, episode)}
+        for index, row in enumerate(rows):
+            if isinstance(row.event, Step) and row.position in labels:
+                reward, terminated = labels[row.position]
+                step = msgspec.structs.replace(row.event, reward=reward, terminated=bool(terminated))
+                rows[index] = Row(row.seq, row.episode, row.position, step)
+        return rows
+
+    def label(self, layer: str, episode: bytes, position: int, reward: float | None, terminated: bool) -> None:
+        """Revise a step's reward and termination in a named layer. The step itself never changes."""
+        with self._database.transaction() as connection:
+            row = (layer, episode, position, reward, terminated)
+            connection.execute("INSERT OR REPLACE INTO labels VALUES (?, ?, ?, ?, ?)", row)
+
+    def structure_faults(self) -> list[str]:
+        return [text for (text,) in self._database.query("PRAGMA integrity_check(20)") if text != "ok"]
+
+    def sync(self) -> None:
+        """Put every commit so far on the disk."""
+        self._database.query("PRAGMA wal_checkpoint(FULL)")
+
+    def close(self) -> None:
+        self._database.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+_SELECT = "SELECT seq, episode, position, payload, checksum FROM records"
+
+
+def _row(columns: tuple[int, bytes, int, bytes, int]) -> Row:
+    seq, episode, position, payload, checksum = columns
+    try:
+        return Row(seq, episode, position, unseal(Record(episode, position, payload, checksum)))
+    except DamagedRecord as damage:
+        return Row(seq, episode, position, damage)

@@ -13,6 +13,9 @@ from robotrl_sim.scene import ARM_JOINTS, FINGER_JOINTS, GRIP_FORCE_N
 
 # Elbow up, and the tool pointing down over the table.
 POSTURE = np.array([0.0, 0.1, 0.0, -2.35, 0.0, 2.45, np.pi / 4])
+_DIVERGED = np.array(
+    [int(getattr(mujoco.mjtWarning, f"mjWARN_BADQ{part}")) for part in ("POS", "VEL", "ACC")]
+)
 
 
 class SimArm:
@@ -92,14 +95,16 @@ class SimArm:
 
     def simulate(self, seconds: float) -> None:
         """What is left over from a whole number of timesteps is carried to the next call."""
-        timestep_s, before = self._model.opt.timestep, self._data.time
+        timestep_s = self._model.opt.timestep
         timesteps = round((self._owed_s + seconds) / timestep_s)
         self._owed_s += seconds - timesteps * timestep_s
         self.physics.run(timesteps)
         self._timesteps += timesteps
         self._state = None
-        # MuJoCo answers a diverging state by starting again from time zero.
-        if self._data.warning[mujoco.mjtWarning.mjWARN_BADQACC].number or self._data.time < before:
+        # MuJoCo answers a diverging state with a warning, and carries on from the model's default state.
+        warnings = self._data.warning.number
+        if warnings[_DIVERGED].any():
+            warnings[_DIVERGED] = 0
             self._stop("the simulation became unstable: lower the controller's gains or the timestep")
 
     def _stop(self, cause: str) -> None:

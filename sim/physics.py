@@ -62,8 +62,7 @@ def _addresses() -> list[int]:
     return [ctypes.cast(library[name], ctypes.c_void_p).value or 0 for name in _C_FUNCTIONS]
 
 
-@intrinsic
-def _call(_: Any, address: Any, arguments: Any) -> Any:
+def _c_call(_: Any, address: Any, arguments: Any) -> Any:
     """Call the void C function at `address`. A ctypes function would keep numba from caching the loop."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -73,6 +72,9 @@ def _call(_: Any, address: Any, arguments: Any) -> Any:
         return context.get_dummy_value()
 
     return types.void(address, arguments), generate
+
+
+_call: Any = intrinsic(_c_call)
 
 
 def _compile(controller_digest: str) -> Callable[..., None]:

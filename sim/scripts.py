@@ -50,14 +50,16 @@ class PickCubeScript:
     # The height to keep, by sideways distance from the cube.
     FUNNEL_M = ((0.01, 0.02, 0.1), (0.0, 0.045, 0.07))
     CLOSE_WITHIN_M = 0.012
+    STOPPED_M_PER_S = 0.01
 
     def __init__(self, spec: TaskSpec) -> None:
         self._last_width_m = math.inf
+        self._creep_m = self.STOPPED_M_PER_S / (spec.rate_hz or 1.0)
 
     def plan(self, observation: Observation) -> Plan:
         x, y, z = observation["cube_offset"].tolist()
         width = float(observation["gripper_width"][0])
-        fingers_stopped = abs(width - self._last_width_m) < 0.001
+        fingers_stopped = abs(width - self._last_width_m) < self._creep_m
         self._last_width_m = width
         closing = observation["gripper_command"][0] == Gripper.CLOSE
         aside, height, distance = math.hypot(x, y), -z, math.hypot(x, y, z)

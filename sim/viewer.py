@@ -1,5 +1,6 @@
 """A live window on the simulation."""
 
+import atexit
 import copy
 import subprocess
 import sys
@@ -39,6 +40,7 @@ class Viewer:
         except RuntimeError as error:  # macOS wants its own launcher, and says so
             raise UserError(f"robot.viewer=true cannot open a window: {error}.") from error
         self._threads = set(threading.enumerate()) - others
+        atexit.register(self.close)
         with self._window.lock():
             self._window.opt.geomgroup[GOAL_GROUP] = True
 
@@ -50,6 +52,7 @@ class Viewer:
             self._window.sync()
 
     def close(self) -> None:
+        atexit.unregister(self.close)
         self._window.close()
         # Python crashes if it exits while the window's thread is still drawing.
         for thread in self._threads:

@@ -33,6 +33,10 @@
     <default class="solid">
       <geom contype="1"/>
     </default>
+    <!-- Unseen, and touched only by the cube, which can then never be pushed out of the built-in workspace. -->
+    <default class="fence">
+      <geom type="plane" size="1 1 1" contype="2" friction="0.5" group="3"/>
+    </default>
   </default>
 
   <worldbody>
@@ -40,9 +44,13 @@
     <geom name="table" type="plane" size="2 2 1" contype="1" conaffinity="1" friction="0.5" rgba="0.42 0.47 0.53 1"/>
     <geom name="wall" type="box" pos="-1 0 1" size="0.01 2 1" rgba="0.62 0.69 0.77 1"/>
     <geom name="far_wall" type="box" pos="0 1.5 1" size="2 0.01 1" rgba="0.62 0.69 0.77 1"/>
-    <geom name="mat" type="box" pos="0.5 0 0" size="0.13 0.18 0.0005" rgba="0.75 0.68 0.54 1"/>
+    <geom name="mat" type="box" pos="0.5 0 0" size="0.21 0.26 0.0005" rgba="0.75 0.68 0.54 1"/>
+    <geom class="fence" pos="0.29 0 0" zaxis="1 0 0"/>
+    <geom class="fence" pos="0.71 0 0" zaxis="-1 0 0"/>
+    <geom class="fence" pos="0 -0.26 0" zaxis="0 1 0"/>
+    <geom class="fence" pos="0 0.26 0" zaxis="0 -1 0"/>
     <camera name="side" pos="1.05 -0.35 0.45" xyaxes="0.54 0.84 0 -0.4 0.26 0.88" fovy="45"/>
-    <camera name="overview" pos="1.2 -0.85 0.72" xyaxes="0.69 0.72 0 -0.23 0.22 0.95" fovy="42"/>
+    <camera name="overview" pos="1.25 -0.85 0.7" xyaxes="0.69 0.72 0 -0.26 0.25 0.93" fovy="42"/>
 
     <body name="fr3_link0">
       <geom class="band" fromto="0 0 0 0 0 0.015" size="0.09"/>
@@ -137,7 +145,7 @@
 
     <body name="cube" pos="0.5 0 0.02">
       <freejoint/>
-      <geom type="box" size="0.02 0.02 0.02" mass="0.05" contype="1" conaffinity="1" friction="0.5" rgba="0.85 0.15 0.12 1"/>
+      <geom type="box" size="0.02 0.02 0.02" mass="0.05" contype="1" conaffinity="3" friction="0.5" rgba="0.85 0.15 0.12 1"/>
     </body>
 
     <body name="goal" mocap="true" pos="0 0 -1">

@@ -38,6 +38,13 @@ class ReachSettings(ArmTaskSettings):
         super().__post_init__()
         goal, reset = self.fixed_goal(), self.nominal_reset()
         if goal is None:
+            box = self.box()
+            room_m = GOAL_SHARE * float((box.high_m - box.low_m).max())
+            if self.reward == "goal" and room_m < 4 * self.tolerance_m:
+                raise UserError(
+                    f"the workspace is too small for goals drawn at random with task.tolerance_m="
+                    f"{self.tolerance_m}. Lower that, set task.goal, or widen task.workspace."
+                )
             return
         if not self.box().contains(goal):
             raise UserError(
@@ -103,12 +110,8 @@ class Reach:
         box = self._box
         centre, radius = (box.low_m + box.high_m) / 2, (box.high_m - box.low_m) / 2
         orientation = turned(box.quaternion, random_rotation(rng, GOAL_SHARE * box.max_rotation_rad))
-        # A goal at the start would be a success for doing nothing.
-        for _ in range(1000):
+        # A goal at the start would be a success for doing nothing. The settings leave room for others.
+        while True:
             goal = Pose(centre + GOAL_SHARE * radius * rng.uniform(-1, 1, 3), orientation)
-            if tool.distance_to(goal) > 2 * self._settings.tolerance_m:
+            if tool.distance_to(goal) > 1.5 * self._settings.tolerance_m:
                 return goal
-        raise UserError(
-            f"the workspace is too small for goals with task.tolerance_m={self._settings.tolerance_m}. "
-            "Lower that, or widen task.workspace."
-        )

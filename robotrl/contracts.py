@@ -48,6 +48,8 @@ class Interlock(Protocol):
 
 class Env(Protocol):
     spec: TaskSpec
+    # What the last reset took on a real robot, or would have taken on one.
+    reset_seconds: float
 
     @property
     def interlock(self) -> Interlock | None:

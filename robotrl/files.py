@@ -1,6 +1,7 @@
 """File handling that survives a kill at any moment."""
 
 import os
+from contextlib import ExitStack
 from pathlib import Path
 
 import filelock
@@ -34,7 +35,7 @@ class FolderInUse(UserError):
     pass
 
 
-def lock_folder(folder: Path, cure: str) -> filelock.BaseFileLock:
+def lock_folder(folder: Path, cure: str) -> ExitStack:
     """Create `folder` and claim it. The system drops the claim when its process dies."""
     lock = filelock.FileLock(folder / ".lock", blocking=False, thread_local=False)
     try:
@@ -44,7 +45,9 @@ def lock_folder(folder: Path, cure: str) -> filelock.BaseFileLock:
         raise FolderInUse(f"{folder} is in use by another robotrl process. Stop it, or {cure}.") from None
     except OSError as error:
         raise UserError(f"cannot use {folder} as a folder: {error.strerror}. Fix that, or {cure}.") from None
-    return lock
+    claim = ExitStack()
+    claim.callback(lock.release)
+    return claim
 
 
 def host_folder() -> Path:

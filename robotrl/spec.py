@@ -1,6 +1,7 @@
 """What a task's observations and actions mean. Data and policies fit a task only if its spec matches."""
 
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -9,11 +10,16 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from robotrl.errors import UserError
+
 Array = NDArray[Any]
 Observation = Mapping[str, Array]
 
 # A three-way entry within this distance of zero means "stay".
 GRIPPER_THRESHOLD = 0.5
+MAX_OBSERVATION_BYTES = 32 << 20
+# The types that an observation may have, with their sizes in bytes.
+DTYPES = {np.dtype(code).name: np.dtype(code).itemsize for code in "?bBhHiIqQefd"}
 
 
 @dataclass(frozen=True)
@@ -56,6 +62,34 @@ class TaskSpec:
     horizon: int | None = None
     # Other task settings that change what the numbers mean (step sizes, crops), by their config key.
     details: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        """A spec also arrives from files and other hosts, so it is checked before arrays are made from it."""
+        size, keys = len(self.action_low), [entry.key for entry in self.observations]
+        bounds = zip(self.action_low, self.action_high, strict=False)
+        entries = self.observations
+        problem = None
+        if len(set(keys)) < len(keys) or not any(entry.role == "policy" and entry.size for entry in entries):
+            problem = "needs distinct observations, at least one for the policy"
+        elif any(entry.dtype not in DTYPES or min(entry.shape, default=0) < 0 for entry in entries):
+            problem = "has an observation that is not an array of numbers"
+        elif sum(entry.size * DTYPES[entry.dtype] for entry in entries) > MAX_OBSERVATION_BYTES:
+            problem = f"observes more than {MAX_OBSERVATION_BYTES >> 20} MB a step"
+        elif not 0 < size == len(self.action_high) or not all(-1e38 < lo <= hi < 1e38 for lo, hi in bounds):
+            problem = "needs finite bounds, low to high, for at least one action"
+        elif not set(self.gripper_entries) <= set(range(size)):
+            problem = "marks a gripper outside its action"
+        elif not all(
+            value is None or value > 0 for value in (self.rate_hz, self.horizon, self.action_repeat)
+        ):
+            problem = "needs a positive rate, repeat and horizon"
+        if problem:
+            raise UserError(f"the task {self.name} {problem}. Fix its spaces.")
+
+    @property
+    def slug(self) -> str:
+        """The name, fit for a folder."""
+        return re.sub(r"[^\w\-]+", "-", self.name)
 
     @property
     def action_size(self) -> int:
@@ -113,6 +147,17 @@ class TaskSpec:
             "action bounds": (self.action_low, self.action_high),
             "gripper entries": self.gripper_entries,
         }
+
+
+def flatten_keys(nested: Mapping[str, Any]) -> dict[str, Any]:
+    """Nested observations get keys such as "arm/joints"."""
+    flat = {}
+    for key, value in nested.items():
+        if isinstance(value, Mapping):
+            flat |= {f"{key}/{inner}": item for inner, item in flatten_keys(value).items()}
+        else:
+            flat[str(key)] = value
+    return flat
 
 
 def _listed(value: Any) -> Any:

@@ -24,9 +24,13 @@ class BcSettings:
     update_ratio: NonNegative = 1.0
     intervention_share: Fraction | None = None
 
+    FIXED = ("hidden", "layer_norm")
+
     def build(self, setup: Setup) -> "Bc":
         if not setup.has_demonstrations:
-            raise UserError("agent=bc learns only from demonstrations. Run `robotrl record`, and set demos=DIR.")
+            raise UserError(
+                "agent=bc learns only from demonstrations. Run `robotrl record`, and set demos=DIR."
+            )
         return Bc(self, setup)
 
 

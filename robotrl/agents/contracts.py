@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 import torch
@@ -33,7 +33,13 @@ class Policy(Protocol):
     def initial_state(self, envs: int) -> State: ...
 
     def step(
-        self, observation: Observation, executed: Array, state: State, *, explore: bool, rng: np.random.Generator
+        self,
+        observation: Observation,
+        executed: Array,
+        state: State,
+        *,
+        explore: bool,
+        rng: np.random.Generator,
     ) -> tuple[Array, State]:
         """Arrays have one row per env, and actions lie in [-1, 1].
 
@@ -82,6 +88,9 @@ class Setup:
 
 class AgentSettings(Protocol):
     """A dataclass listed under the entry point group `robotrl.agents`."""
+
+    # Settings that a resumed run could not honour, so that changing one is refused.
+    FIXED: ClassVar[tuple[str, ...]]
 
     @property
     def update_ratio(self) -> float: ...

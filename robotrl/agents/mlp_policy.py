@@ -69,7 +69,13 @@ class MlpPolicy(nn.Module):
         return {}
 
     def step(
-        self, observation: Observation, executed: Array, state: State, *, explore: bool, rng: np.random.Generator
+        self,
+        observation: Observation,
+        executed: Array,
+        state: State,
+        *,
+        explore: bool,
+        rng: np.random.Generator,
     ) -> tuple[Array, State]:
         if explore and self.explores_uniformly:
             return rng.uniform(-1, 1, executed.shape).astype(np.float32), state

@@ -22,7 +22,9 @@ class StackedLinear(nn.Module):
         self.bias = nn.Parameter(torch.empty(members, 1, outputs).uniform_(-bound, bound))
 
     def forward(self, x: Tensor, members: Tensor | None = None) -> Tensor:
-        weight, bias = (self.weight, self.bias) if members is None else (self.weight[members], self.bias[members])
+        weight, bias = (
+            (self.weight, self.bias) if members is None else (self.weight[members], self.bias[members])
+        )
         if weight.shape[-1] == 1:
             # A matmul library handles one column slowly, and this form fuses with its neighbours.
             return (x * weight.mT).sum(-1, keepdim=True) + bias
@@ -32,7 +34,9 @@ class StackedLinear(nn.Module):
 class EnsembleMlp(nn.Module):
     """(batch, inputs) to (members, batch, outputs)."""
 
-    def __init__(self, members: int, inputs: int, hidden: Sequence[int], outputs: int, layer_norm: bool) -> None:
+    def __init__(
+        self, members: int, inputs: int, hidden: Sequence[int], outputs: int, layer_norm: bool
+    ) -> None:
         super().__init__()
         self.layer_norm = layer_norm
         self.hidden = nn.ModuleList(StackedLinear(members, *sizes) for sizes in pairwise([inputs, *hidden]))

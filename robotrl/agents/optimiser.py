@@ -35,7 +35,9 @@ class Adam(nn.Module):
             step_size = self.learning_rate / (1 - BETAS[0] ** steps)
             change = step_size * momentum / (variance.sqrt() * (1 - BETAS[1] ** steps).rsqrt() + EPSILON)
             change = torch.where(finite, change, 0)
-            for parameter, part in zip(parameters, change.split([p.numel() for p in parameters]), strict=True):
+            for parameter, part in zip(
+                parameters, change.split([p.numel() for p in parameters]), strict=True
+            ):
                 parameter.sub_(part.view_as(parameter))
             for moment, new in ((self.momentum, momentum), (self.variance, variance)):
                 moment.copy_(torch.where(finite, torch.where(new.abs() < NEGLIGIBLE, 0, new), moment))

@@ -11,7 +11,9 @@ def default_discount(spec: TaskSpec) -> float:
     return min(0.99, max(0.95, 1 - 3 / spec.horizon)) if spec.horizon else 0.99
 
 
-def n_step_return(rewards: Tensor, terminated: Tensor, valid: Tensor, discount: float) -> tuple[Tensor, Tensor]:
+def n_step_return(
+    rewards: Tensor, terminated: Tensor, valid: Tensor, discount: float
+) -> tuple[Tensor, Tensor]:
     """The discounted reward of each window, and the weight of the value at its last observation.
 
     A terminating step's own reward counts. A window cut by a time limit still bootstraps.

@@ -46,6 +46,8 @@ class RlpdSettings:
     intervention_share: Fraction | None = None
     cloning_weight: NonNegative = 0.3
 
+    FIXED = ("hidden", "layer_norm", "critics", "normalise_observations", "initial_temperature")
+
     def __post_init__(self) -> None:
         if self.target_critics > self.critics:
             raise UserError(

@@ -72,7 +72,9 @@ class Stage:
             say(f"warning: cannot compile the update, so it runs more slowly: {failure}")
             self.compiled = False
             return
-        self._graph = lambda tensors: run([tensor for tensor, keep in zip(tensors, used, strict=True) if keep])
+        self._graph = lambda tensors: run(
+            [tensor for tensor, keep in zip(tensors, used, strict=True) if keep]
+        )
 
     def _trace(self, arguments: tuple[Any, ...]) -> tuple[torch.fx.GraphModule, list[Tensor], list[bool]]:
         """The forward pass, backward pass and optimiser as one graph of (state, inputs) that it uses."""

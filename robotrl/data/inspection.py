@@ -50,3 +50,13 @@ def verify(store: EpisodeStore) -> dict[str, Any]:
     except StorageError as error:
         faults.append(str(error))
     return {**summarise(store, tally), "ok": not faults, "faults": faults[:MAX_LISTED_FAULTS]}
+
+
+def inspect_folder(folder: str, *, check: bool) -> dict[str, Any]:
+    try:
+        with EpisodeStore(folder) as store:
+            return verify(store) if check else summarise(store)
+    except StorageError as error:
+        if not check:
+            raise
+        return {"ok": False, "faults": [str(error)]}

@@ -59,6 +59,13 @@ class Record(msgspec.Struct, array_like=True, frozen=True):
     checksum: int
 
 
+Key = tuple[bytes, int]  # episode and position
+
+
+class _Tag(msgspec.Struct):
+    type: str
+
+
 class DamagedRecord(ValueError):
     pass
 
@@ -80,6 +87,13 @@ def unseal(record: Record) -> Event:
     except (msgspec.DecodeError, TypeError, OverflowError, UnicodeError, RecursionError) as error:
         raise DamagedRecord(f"it does not decode ({error})") from None
     return event
+
+
+def is_step(record: Record) -> bool:
+    try:
+        return msgspec.msgpack.decode(record.payload, type=_Tag).type == "step"
+    except (msgspec.DecodeError, UnicodeError, TypeError):
+        return False
 
 
 def _checksum(episode: bytes, position: int, payload: bytes) -> int:

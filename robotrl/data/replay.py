@@ -78,7 +78,9 @@ class Replay:
     def prior_steps(self) -> int:
         return self.demonstrations.size + self.interventions.size
 
-    def add(self, episode: bytes, position: int, event: Event, *, demonstration: bool = False) -> Array | None:
+    def add(
+        self, episode: bytes, position: int, event: Event, *, demonstration: bool = False
+    ) -> Array | None:
         """Returns the event's vector observation, if it has one. A step can be sampled at once."""
         if episode not in self._numbers:
             self._episodes_seen += 1

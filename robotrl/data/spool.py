@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from robotrl.data.database import Database, Layout, create_database
-from robotrl.data.records import Record
+from robotrl.data.records import Key, Record, is_step
 from robotrl.errors import UserError
 from robotrl.files import lock_folder
 from robotrl.spec import TaskSpec
@@ -25,9 +25,11 @@ LAYOUT = Layout(
         episode BLOB NOT NULL,
         position INTEGER NOT NULL,
         checksum INTEGER NOT NULL,
+        is_step INTEGER NOT NULL,
         payload BLOB NOT NULL,
         UNIQUE (episode, position)
-    )""",
+    );
+    CREATE TABLE rejected (episode BLOB, position INTEGER, checksum INTEGER, payload BLOB)""",
 )
 _SPARE_PAGES = 2048
 
@@ -50,7 +52,10 @@ class Spool:
         self._counting = threading.Lock()
         self.id: str = self._database.meta("id", str)
         self.receipt: Receipt | None = self._database.meta("receipt", Receipt | None)
-        self.pending: int = self._database.query("SELECT count(*) FROM records")[0][0]
+        counts = self._database.query("SELECT count(*), coalesce(sum(is_step), 0) FROM records")[0]
+        self.pending: int = counts[0]
+        self.pending_steps: int = counts[1]
+        self.delivered_steps = 0  # since it was opened
         if difference := self._database.meta("spec", TaskSpec).difference(spec):
             if self.pending:
                 self.close()
@@ -61,15 +66,19 @@ class Spool:
             self._database.set_meta("spec", spec)
 
     def append(self, records: Sequence[Record]) -> None:
-        sql = "INSERT INTO records (episode, position, checksum, payload) VALUES (?, ?, ?, ?)"
+        sql = "INSERT INTO records (episode, position, checksum, is_step, payload) VALUES (?, ?, ?, ?, ?)"
+        rows = [(r.episode, r.position, r.checksum, is_step(r), r.payload) for r in records]
         with self._counting:
             with self._database.transaction() as connection:
-                connection.executemany(sql, [(r.episode, r.position, r.checksum, r.payload) for r in records])
-            self.pending += len(records)
+                connection.executemany(sql, rows)
+            self.pending += len(rows)
+            self.pending_steps += sum(row[3] for row in rows)
 
     def oldest(self, max_records: int, max_bytes: int) -> list[Record]:
         """At least one record, if there is any."""
-        sizes = self._database.query("SELECT seq, length(payload) FROM records ORDER BY seq LIMIT ?", max_records)
+        sizes = self._database.query(
+            "SELECT seq, length(payload) FROM records ORDER BY seq LIMIT ?", max_records
+        )
         last = total = 0
         for seq, size in sizes:
             total += size
@@ -79,14 +88,21 @@ class Spool:
         sql = "SELECT episode, position, payload, checksum FROM records WHERE seq <= ? ORDER BY seq"
         return [Record(*columns) for columns in self._database.query(sql, last)]
 
-    def remove(self, keys: Sequence[tuple[bytes, int]], receipt: Receipt) -> None:
+    def settle(self, stored: Sequence[Key], rejected: Sequence[Key], receipt: Receipt) -> None:
+        """Drop what the learner stored. What it found damaged is set aside, never deleted."""
+        where = "FROM records WHERE episode = ? AND position = ?"
+        keys = [*stored, *rejected]
         with self._counting:
             with self._database.transaction() as connection:
-                sql = "DELETE FROM records WHERE episode = ? AND position = ?"
-                removed = connection.executemany(sql, keys).rowcount if keys else 0
+                found = [row for key in keys for row in connection.execute(f"SELECT is_step {where}", key)]
+                keep = f"INSERT INTO rejected SELECT episode, position, checksum, payload {where}"
+                connection.executemany(keep, rejected)
+                connection.executemany(f"DELETE {where}", keys)
                 row = (msgspec.json.encode(receipt).decode(),)
                 connection.execute("INSERT OR REPLACE INTO meta VALUES ('receipt', ?)", row)
-            self.pending -= removed
+            self.pending_steps -= sum(step for (step,) in found)
+            self.delivered_steps += sum(step for (step,) in found[: len(stored)])
+            self.pending -= len(found)
             self.receipt = receipt
         if self._database.query("PRAGMA freelist_count")[0][0] > _SPARE_PAGES:
             with self._database.transaction() as connection:
@@ -99,4 +115,4 @@ class Spool:
 
     def close(self) -> None:
         self._database.close()
-        self._claim.release()
+        self._claim.close()

@@ -57,8 +57,8 @@ class EpisodeStore:
         self._database = Database(self.folder / FILE_NAME, LAYOUT, writable=writable, durable=durable)
         self.id: str = self._database.meta("id", str)
         self.spec: TaskSpec = self._database.meta("spec", TaskSpec)
-        # The task's registry name and settings, from which an env can be built again.
-        self.task: dict[str, Any] | None = self._database.meta("task", dict[str, Any] | None)
+        # The `task` and `robot` settings, from which the env can be built again.
+        self.origin: dict[str, Any] = self._database.meta("origin", dict[str, Any])
 
     @staticmethod
     def exists(folder: Path) -> bool:
@@ -66,11 +66,13 @@ class EpisodeStore:
 
     @classmethod
     def for_writing(
-        cls, folder: Path, spec: TaskSpec, task: dict[str, Any] | None, *, durable: bool = True
+        cls, folder: Path, spec: TaskSpec, origin: dict[str, Any], *, durable: bool = True
     ) -> Self:
         """Open or create. The caller holds the folder's lock."""
         if not cls.exists(folder):
-            create_database(folder / FILE_NAME, LAYOUT, {"id": uuid.uuid4().hex, "spec": spec, "task": task})
+            create_database(
+                folder / FILE_NAME, LAYOUT, {"id": uuid.uuid4().hex, "spec": spec, "origin": origin}
+            )
         store = cls(folder, writable=True, durable=durable)
         try:
             store.require(spec, "Use another folder, or the settings that it was made with.")
@@ -103,11 +105,15 @@ class EpisodeStore:
             after = page[-1][0]
 
     def episode_ids(self) -> list[bytes]:
-        return [row[0] for row in self._database.query("SELECT episode FROM records GROUP BY 1 ORDER BY min(seq)")]
+        return [
+            row[0] for row in self._database.query("SELECT episode FROM records GROUP BY 1 ORDER BY min(seq)")
+        ]
 
     def episode_rows(self, episode: bytes, layer: str | None = None) -> list[Row]:
         """An episode in order. A `layer`'s labels replace the env's reward and termination where set."""
-        rows = list(map(_row, self._database.query(f"{_SELECT} WHERE episode = ? ORDER BY position", episode)))
+        rows = list(
+            map(_row, self._database.query(f"{_SELECT} WHERE episode = ? ORDER BY position", episode))
+        )
         sql = "SELECT position, reward, terminated FROM labels WHERE layer = ? AND episode = ?"
         labels = {position: label for position, *label in self._database.query(sql, layer, episode)}
         for index, row in enumerate(rows):
@@ -117,7 +123,9 @@ class EpisodeStore:
                 rows[index] = Row(row.seq, row.episode, row.position, step)
         return rows
 
-    def label(self, layer: str, episode: bytes, position: int, reward: float | None, terminated: bool) -> None:
+    def label(
+        self, layer: str, episode: bytes, position: int, reward: float | None, terminated: bool
+    ) -> None:
         """Revise a step's reward and termination in a named layer. The step itself never changes."""
         with self._database.transaction() as connection:
             row = (layer, episode, position, reward, terminated)

@@ -28,7 +28,9 @@ class Tally:
     def __init__(self, spec: TaskSpec) -> None:
         self._rate_hz = spec.rate_hz
         self._open: dict[bytes, Outcome] = {}
-        self.episodes = 0
+        self.starts = 0
+        self.episodes = 0  # those with a step
+        self.finished_episodes = 0  # by the task or its time limit
         self.decisions = 0
         self.env_steps = 0
         self.intervened = 0
@@ -44,6 +46,7 @@ class Tally:
         outcome = self._open.setdefault(episode, Outcome())
         if isinstance(event, Start):
             outcome.demonstration = event.source == "demonstration"
+            self.starts += 1
             self.robot_s += event.reset_s
         elif isinstance(event, Step):
             self._add_step(outcome, event)
@@ -55,6 +58,7 @@ class Tally:
                 self.discarded_decisions += outcome.decisions
                 self.discarded_intervened += outcome.intervened
             elif outcome.decisions:
+                self.finished_episodes += event.reason in ("terminated", "time_limit")
                 self.successes += bool(event.success)
                 # An episode cut short by a stop says nothing about the policy.
                 if event.reason not in ("stopped", "paused"):

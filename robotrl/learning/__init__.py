@@ -1,0 +1,1 @@
+"""The learner: replay, updates, checkpoints and metrics, in lockstep or behind a socket."""

@@ -1,0 +1,1 @@
+"""The ZeroMQ link between actors and a learner."""

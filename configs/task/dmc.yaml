@@ -1,0 +1,2 @@
+# Any task of the DeepMind Control suite: task.id=cartpole-swingup.
+name: dmc

@@ -1,0 +1,2 @@
+# Any Gymnasium env with Box actions: task.id=Pendulum-v1, or task.id=module:Id for your own.
+name: gym

@@ -1,0 +1,90 @@
+"""Decides when the actor may move: the robot is armed, the operator is there, and steps can be kept."""
+
+from robotrl.acting.sinks import Sink
+from robotrl.contracts import Interlock, Operator, OperatorInput
+from robotrl.errors import UserError
+from robotrl.messages import Reminder
+from robotrl.signals import Stop
+
+_POLL_S = 0.02
+# How long a block may last with nobody to lift it. The guard may be recovering by itself.
+UNATTENDED_PATIENCE_S = 15.0
+
+
+def require_way_to_arm(operator_kind: str | None, enable_motion: bool) -> None:
+    if not enable_motion and operator_kind != "human":
+        raise UserError(
+            "a real robot starts disarmed, and nothing here can arm it. Add --teleop keyboard (or another "
+            "device) and press its enable button, or pass --enable-motion in a script."
+        )
+
+
+class Gate:
+    def __init__(
+        self,
+        interlock: Interlock | None,
+        operator: Operator | None,
+        sink: Sink,
+        stop: Stop,
+        enable_motion: bool,
+    ) -> None:
+        if interlock:
+            require_way_to_arm(operator.kind if operator else None, enable_motion)
+        self._interlock, self._sink, self._stop = interlock, sink, stop
+        self._person = operator if operator and operator.kind == "human" else None
+        # The flag arms the robot once. It never clears a fault.
+        self._may_arm = enable_motion
+        self._needs_consent = False
+        self._reminder = Reminder()
+
+    def closed_for_good(self) -> bool:
+        return self._stop.is_set() or self._sink.finished()
+
+    def open_for_episode(self) -> bool:
+        """Waits, and says what for. False if the actor should stop instead."""
+        unattended_s = 0.0
+        while not self.closed_for_good():
+            given = self._poll_person()
+            waiting = given.fault or self._sink.blocked()
+            if self._interlock and given.fault:
+                # A device that comes back must not set the arm moving in someone's hands.
+                self._needs_consent = True
+            if self._interlock and not waiting and (given.enable or self._may_arm):
+                self._may_arm = self._needs_consent = False
+                self._interlock.enable()
+            blocked = self._interlock.blocked() if self._interlock else None
+            if self._needs_consent:
+                blocked = blocked or "the input device was lost"
+            if not waiting and not blocked:
+                self._reminder.update(None)
+                return not self._stop.is_set()
+            if blocked and not waiting and not self._person:
+                unattended_s += _POLL_S
+                if unattended_s > UNATTENDED_PATIENCE_S:
+                    raise UserError(f"the robot stopped: {blocked}. Check it, then start this command again.")
+            cure = " Press enable when it is safe to move." if self._person else ""
+            self._reminder.update(waiting or f"motion is off: {str(blocked).rstrip('.')}.{cure}")
+            self._stop.wait(_POLL_S)
+        return False
+
+    def open_for_step(self) -> str | None:
+        """A simulator waits for the sink. A real robot cannot wait in mid-episode, so it is told why not."""
+        while (obstacle := self._sink.blocked()) and not self._interlock and not self.closed_for_good():
+            self._reminder.update(obstacle)
+            self._stop.wait(_POLL_S / 4)
+        self._reminder.update(None)
+        return obstacle
+
+    def forget_stale_buttons(self) -> bool:
+        """A success pressed during the reset must not end the new episode. False if stop was pressed."""
+        self._poll_person()
+        return not self._stop.is_set()
+
+    def note_device_lost(self) -> None:
+        self._needs_consent = self._interlock is not None
+
+    def _poll_person(self) -> OperatorInput:
+        given = self._person.poll({}) if self._person else OperatorInput()
+        if given.stop:
+            self._stop.set()
+        return given

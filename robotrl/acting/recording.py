@@ -1,0 +1,51 @@
+"""`record`: the operator demonstrates, and every step is stored as it is taken."""
+
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from robotrl.acting.actor import Actor, Identity
+from robotrl.acting.rig import open_rig
+from robotrl.acting.seeds import Seeds
+from robotrl.acting.sinks import writer_for
+from robotrl.config.schema import Config
+from robotrl.data.inspection import summarise, tally_store
+from robotrl.data.store import EpisodeStore
+from robotrl.errors import UserError
+from robotrl.files import lock_folder
+from robotrl.messages import say
+from robotrl.signals import Stop
+
+
+def record(
+    config: Config, episodes: int, folder: Path, stop: Stop, *, enable_motion: bool = False
+) -> dict[str, Any]:
+    """Records until `folder` holds that many finished episodes, so the same command resumes."""
+    if (folder / "checkpoint.safetensors").exists():
+        raise UserError(f"{folder} is a training run. Record into another folder.")
+    with (
+        open_rig(config, demonstrating=True) as rig,
+        lock_folder(folder, "pass another --out"),
+        EpisodeStore.for_writing(folder, rig.env.spec, rig.origin, durable=rig.real) as store,
+    ):
+        before = tally_store(store)
+        finished = before.finished_episodes
+        if finished:
+            say(f"{folder} already holds {finished} finished episodes")
+        with closing(writer_for(store.append, rig.env.spec, real=rig.real)) as writer:
+            actor = Actor(
+                rig.env,
+                None,
+                writer,
+                Seeds(config.options.seed, "record", first=before.starts),
+                operator=rig.operator,
+                identity=lambda: Identity(str(config.name("robot"))),
+                stop=stop,
+                enable_motion=enable_motion,
+            )
+            while finished < episodes and (outcome := actor.episode()) and outcome.end:
+                finished = before.finished_episodes + actor.tally.finished_episodes
+                ending = "success" if outcome.end.success else outcome.end.reason.replace("_", " ")
+                say(f"{finished}/{episodes} episodes: {ending} after {outcome.decisions} steps")
+        store.sync()
+        return summarise(store)

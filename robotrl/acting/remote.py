@@ -1,0 +1,136 @@
+"""`actor`: steps go to the spool and on to a learner, and weights come back."""
+
+import itertools
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+from robotrl.acting.actor import Actor, Identity
+from robotrl.acting.rig import Rig
+from robotrl.acting.seeds import Seeds
+from robotrl.acting.sinks import writer_for
+from robotrl.acting.weights import WeightSwap
+from robotrl.config.schema import Config
+from robotrl.data.records import Record
+from robotrl.data.spool import Spool
+from robotrl.files import FolderInUse
+from robotrl.link.address import Address
+from robotrl.link.client import Client
+from robotrl.messages import Reminder, say
+from robotrl.progress import ProgressLine, progress_text
+from robotrl.signals import Stop
+
+# Decisions that a simulated actor may run ahead of the learner's updates.
+MAX_LEAD = 16
+# After a stop was asked for, how long a live learner gets to take the rest.
+_FAREWELL_S = 3.0
+_POLL_S = 0.02
+
+
+def open_spool(folder: str | None, rig: Rig) -> Spool:
+    """By default, the task's first spool that no other actor is using."""
+    if folder is not None:
+        return Spool(Path(folder).expanduser(), rig.env.spec, durable=rig.real)
+    for number in itertools.count(1):
+        try:
+            return Spool(Path("spools") / f"{rig.env.spec.slug}-{number}", rig.env.spec, durable=rig.real)
+        except FolderInUse:
+            continue
+    raise AssertionError
+
+
+class Uplink:
+    """The sink of a remote actor."""
+
+    def __init__(self, address: Address, spool: Spool, rig: Rig, *, accept_store: bool = False) -> None:
+        self._spool, self._real = spool, rig.real
+        self.weights = WeightSwap(spool.folder / "policy", rig.env.spec)
+        self.client = Client(
+            address, spool, rig.env.spec, rig.origin, self.weights.offer, accept_store=accept_store
+        )
+        self._writer = writer_for(self._commit, rig.env.spec, real=rig.real)
+
+    def put(self, records: Sequence[Record]) -> None:
+        self._writer.put(records)
+
+    def blocked(self) -> str | None:
+        self.client.check()
+        news = self.client.news
+        if news is None or not self.weights.ready:
+            return self.client.trouble or "waiting for the learner's first policy, which it may be compiling"
+        if not self._real and news.backlog + self._spool.pending_steps >= MAX_LEAD:
+            return self.client.trouble or "waiting for the learner to catch up with its updates"
+        return self._writer.blocked()
+
+    def finished(self) -> bool:
+        return self.client.news is not None and self.client.news.finished
+
+    def deliver(self, stop: Stop) -> bool:
+        """Waits until the learner has stored everything. False if a stop came first."""
+        self._writer.close()
+        reminder, pause, farewell_s = Reminder(), Stop(), _FAREWELL_S
+        while self._spool.pending:
+            self.client.check()
+            if stop.is_set():
+                farewell_s -= _POLL_S
+                if self.client.trouble or farewell_s < 0:
+                    return False
+            reminder.update(self.client.trouble or "delivering the steps in the spool")
+            pause.wait(_POLL_S)
+        return True
+
+    def close(self) -> None:
+        try:
+            self._writer.close()
+        finally:
+            self.client.close()
+
+    def _commit(self, records: Sequence[Record]) -> None:
+        self._spool.append(records)
+        self.client.wake()
+
+
+def act_for_learner(
+    config: Config,
+    rig: Rig,
+    address: Address,
+    spool: Spool,
+    stop: Stop,
+    *,
+    accept_store: bool = False,
+    enable_motion: bool = False,
+) -> dict[str, int]:
+    steps, inherited = config.options.steps, spool.pending_steps
+    say(f"spooling to {spool.folder}" + (f", which still holds {inherited} steps" if inherited else ""))
+    with closing(Uplink(address, spool, rig, accept_store=accept_store)) as uplink:
+
+        def text() -> str:
+            news, sent = uplink.client.news, inherited + actor.tally.decisions
+            line = progress_text(actor.tally, steps, news and news.update_ratio, sent, spool.delivered_steps)
+            return f"{line} | late {actor.late_steps}" if rig.real else line
+
+        line = ProgressLine(text)
+        actor = Actor(
+            rig.env,
+            uplink.weights.current,
+            uplink,
+            # Actors with one seed must still differ from each other, and from their own last life.
+            Seeds(config.options.seed, f"actor {spool.id}", first=spool.records_ever()),
+            operator=rig.operator,
+            identity=lambda: Identity(str(config.name("robot")), spool.id, uplink.weights.agent),
+            stop=stop,
+            enable_motion=enable_motion,
+            after_step=line.refresh,
+        )
+        actor.run(steps)
+        if uplink.finished():
+            say("the learner has all the steps it asked for")
+        delivered = uplink.deliver(stop)
+        line.finish()
+        if not delivered:
+            say(f"{spool.pending_steps} steps wait in {spool.folder}. The same command delivers them.")
+        return {
+            "steps": actor.tally.env_steps,
+            "late_steps": actor.late_steps,
+            "unsent_steps": spool.pending_steps,
+        }

@@ -1,0 +1,96 @@
+"""Where an actor's records go."""
+
+import queue
+import threading
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from robotrl.data.records import Record
+from robotrl.spec import TaskSpec
+
+# How far a real robot may run ahead of its disk, and so the most that killing its actor can cost.
+WRITER_QUEUE_S = 1.0
+
+
+class Sink(Protocol):
+    def put(self, records: Sequence[Record]) -> None: ...
+
+    def blocked(self) -> str | None:
+        """Why the actor must not take another step yet."""
+
+    def finished(self) -> bool:
+        """No more steps are wanted."""
+
+
+class DirectWriter:
+    """Commits before the next step, as a simulator can afford."""
+
+    def __init__(self, commit: Callable[[Sequence[Record]], object]) -> None:
+        self._commit = commit
+
+    def put(self, records: Sequence[Record]) -> None:
+        self._commit(records)
+
+    def blocked(self) -> str | None:
+        return None
+
+    def finished(self) -> bool:
+        return False
+
+    def close(self) -> None:
+        pass
+
+
+class BackgroundWriter:
+    """Commits on its own thread, so a real robot never waits for the disk, but pauses if it stalls."""
+
+    def __init__(self, commit: Callable[[Sequence[Record]], object], spec: TaskSpec) -> None:
+        self._commit = commit
+        self._limit = max(4, round(WRITER_QUEUE_S * (spec.rate_hz or 0)))
+        self._queue: queue.SimpleQueue[Sequence[Record] | None] = queue.SimpleQueue()
+        self._queued = self._written = 0
+        self._failure: Exception | None = None
+        self._thread = threading.Thread(target=self._write, name="writer", daemon=True)
+        self._thread.start()
+
+    def put(self, records: Sequence[Record]) -> None:
+        self._queued += len(records)
+        self._queue.put(records)
+
+    def blocked(self) -> str | None:
+        if self._failure:
+            raise self._failure
+        return (
+            "waiting for the disk, which has fallen behind"
+            if self._queued - self._written >= self._limit
+            else None
+        )
+
+    def finished(self) -> bool:
+        return False
+
+    def close(self) -> None:
+        """Returns once all is committed."""
+        self._queue.put(None)
+        self._thread.join()
+        if self._failure:
+            raise self._failure
+
+    def _write(self) -> None:
+        closing = False
+        while not closing:
+            waiting = [self._queue.get(), *(self._queue.get() for _ in range(self._queue.qsize()))]
+            closing = None in waiting
+            records = [record for group in waiting for record in group or ()]
+            try:
+                self._commit(records)
+            except Exception as error:
+                self._failure = error
+                return
+            self._written += len(records)
+
+
+def writer_for(
+    commit: Callable[[Sequence[Record]], object], spec: TaskSpec, *, real: bool
+) -> DirectWriter | BackgroundWriter:
+    return BackgroundWriter(commit, spec) if real else DirectWriter(commit)

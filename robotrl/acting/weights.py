@@ -1,0 +1,50 @@
+"""Takes in new weights without ever touching the policy that is acting."""
+
+import threading
+from pathlib import Path
+
+from robotrl.agents.contracts import Policy
+from robotrl.errors import UserError
+from robotrl.link import wire
+from robotrl.policies.folder import PackedPolicy, build_policy, load_weights, read_description
+from robotrl.spec import TaskSpec
+
+
+class WeightSwap:
+    """The link's thread loads into a spare policy, and the actor's swaps it in between steps."""
+
+    def __init__(self, folder: Path, spec: TaskSpec) -> None:
+        self._folder, self._spec = folder, spec
+        self._handover = threading.Lock()
+        # Each policy is kept with the description that it was built from.
+        self._active: tuple[Policy, int, bytes] | None = None
+        self._loaded: tuple[Policy, int, bytes] | None = None
+        self._spare: tuple[Policy, int, bytes] | None = None
+        self.agent: str | None = None
+
+    @property
+    def ready(self) -> bool:
+        return self._loaded is not None or self._active is not None
+
+    def offer(self, weights: wire.Weights) -> None:
+        with self._handover:
+            spare, self._spare = self._spare, None
+        # Through a file: loading from bytes holds the interpreter long enough to make a step late.
+        PackedPolicy(weights.description, weights.weights).write(self._folder, durable=False)
+        if spare is not None and spare[2] == weights.description:
+            policy = spare[0]
+        else:
+            description = read_description(self._folder)
+            if difference := description.spec.difference(self._spec):
+                raise UserError(f"the learner sent a policy for another task: {difference}. Check its run.")
+            policy, self.agent = build_policy(description), description.agent
+        loaded = policy, load_weights(policy, self._folder), weights.description
+        with self._handover:
+            self._spare, self._loaded = self._spare or self._loaded, loaded
+
+    def current(self) -> tuple[Policy, int]:
+        with self._handover:
+            if self._loaded is not None:
+                self._spare, self._active, self._loaded = self._active, self._loaded, None
+        assert self._active is not None
+        return self._active[0], self._active[1]

@@ -1,0 +1,43 @@
+import argparse
+from contextlib import closing
+from typing import Any
+
+from robotrl.cli.options import add_robot_flags, robot_config
+from robotrl.link.address import DEFAULT_ADDRESS, Address
+from robotrl.signals import stop_on_signals
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_robot_flags(parser)
+    parser.add_argument("--learner", default=DEFAULT_ADDRESS, metavar="HOST:PORT", help="default %(default)s")
+    parser.add_argument(
+        "--spool", metavar="DIR", help="where steps wait for the learner; default spools/TASK-N"
+    )
+    parser.add_argument(
+        "--accept-store",
+        action="store_true",
+        help="go on although the learner has another run, or an older copy",
+    )
+    parser.epilog = "example: robotrl actor --robot sim --teleop scripted task=pick_cube steps=6000"
+
+
+def run(arguments: argparse.Namespace) -> dict[str, Any]:
+    with stop_on_signals() as stop:
+        from robotrl.acting.rig import open_rig
+        from robotrl.link.connection import keys_for
+
+        config = robot_config(arguments, calibrated_task=True)
+        address = Address.parse(arguments.learner)
+        keys_for(address)
+        config.resolved("task", "robot", "teleop")
+
+        from robotrl.acting.remote import act_for_learner, open_spool
+        from robotrl.learning.compute import torch_threads
+
+        with (
+            torch_threads(config.options.threads),
+            open_rig(config) as rig,
+            closing(open_spool(arguments.spool, rig)) as spool,
+        ):
+            flags = {"accept_store": arguments.accept_store, "enable_motion": arguments.enable_motion}
+            return act_for_learner(config, rig, address, spool, stop, **flags)

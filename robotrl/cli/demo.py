@@ -1,0 +1,119 @@
+"""Runs the commands that a user would, each as its own process, and shows them as it goes."""
+
+import argparse
+import json
+import shlex
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from robotrl.errors import UserError
+from robotrl.messages import say
+from robotrl.signals import Stop, stop_on_signals
+
+DEFAULT_RUN = "runs/demo"
+DEFAULT_STEPS = 4000
+DEMONSTRATIONS = 20
+EVALUATION_EPISODES = 50
+_ROBOT_SIDE = ("task", "robot")
+_SHARED = ("seed", "threads")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = f"defaults: run={DEFAULT_RUN} steps={DEFAULT_STEPS}. The same command resumes."
+
+
+def run(arguments: argparse.Namespace) -> dict[str, Any]:
+    from robotrl.acting.evaluation import describe as describe_evaluation
+    from robotrl.cli.options import refuse_words
+    from robotrl.config.compose import compose
+    from robotrl.config.overrides import split_word
+    from robotrl.export.exporting import describe as describe_export
+
+    refuse_words(arguments, ("demos", "teleop"), "The demo records its own, with the scripted operator.")
+    defaults = {"task": "pick_cube", "run": DEFAULT_RUN, "steps": DEFAULT_STEPS}
+    config = compose(arguments.overrides, arguments.config, base=defaults)
+    config.resolved("task", "agent")
+    if not config.robot_settings().simulated:
+        raise UserError("the demo runs in simulation only. For a real robot, start with `robotrl doctor`.")
+
+    def words(*, robot_side: bool) -> list[str]:
+        keys = {word: split_word(word)[0].partition(".")[0] for word in arguments.overrides}
+        chosen = [word for word, key in keys.items() if key in _SHARED or (key in _ROBOT_SIDE) == robot_side]
+        return chosen + (["--config", arguments.config] if arguments.config else [])
+
+    folder = Path(config.options.run or DEFAULT_RUN).expanduser()
+    demos, address, video = folder / "demos", f"127.0.0.1:{_free_port()}", folder / "eval.mp4"
+    robot = ["--robot", "sim", "--teleop", "scripted", *words(robot_side=True), f"task={config.name('task')}"]
+    learner = [*words(robot_side=False), f"run={folder}", f"demos={demos}", f"steps={config.options.steps}"]
+    started = time.monotonic()
+    with stop_on_signals() as stop:
+        say(f"\n[1/4] recording {DEMONSTRATIONS} scripted demonstrations")
+        _run(stop, ["record", "--episodes", DEMONSTRATIONS, "--out", demos, *robot])
+        say("\n[2/4] training, with a learner process and an actor process")
+        actor = ["actor", "--learner", address, "--spool", folder / "spool", *robot]
+        _run(stop, ["learner", "--bind", address, *learner], beside=actor)
+        say("\n[3/4] exporting")
+        exported = _run(stop, ["export", folder, "--out", folder / "policy.h"])
+        say("\n[4/4] evaluating, with no operator")
+        evaluation = _run(stop, ["eval", folder, "--episodes", EVALUATION_EPISODES, "--video", video])
+    seconds = time.monotonic() - started
+    if not arguments.json:
+        print(f"\n{describe_evaluation(evaluation)}\nvideo: {video}\n{describe_export(exported)}")
+        print(f"done in {seconds / 60:.1f} minutes")
+    return {
+        **evaluation,
+        "run": str(folder),
+        "video": str(video),
+        "header": exported["header"],
+        "seconds": seconds,
+    }
+
+
+def _run(stop: Stop, words: list[Any], beside: list[Any] | None = None) -> dict[str, Any]:
+    """The command's result. If either process fails, the other is stopped."""
+    with _started(words) as main, _started(beside) as second:
+        assert main is not None and main.stdout is not None
+        while main.poll() is None and not (second and second.poll()):
+            if stop.wait(0.1):
+                raise KeyboardInterrupt
+        if stop.is_set():
+            raise KeyboardInterrupt
+        if main.poll() != 0:
+            raise UserError(
+                "the demo cannot go on after the error above. Fix it, and run the same command again."
+            )
+        result: dict[str, Any] = json.load(main.stdout)
+        return result
+
+
+@contextmanager
+def _started(words: list[Any] | None) -> Iterator[subprocess.Popen[bytes] | None]:
+    if words is None:
+        yield None
+        return
+    texts = list(map(str, words))
+    say(f"$ robotrl {shlex.join(texts)}")
+    # -P keeps the working folder off the import path, as the installed command does.
+    with subprocess.Popen(
+        [sys.executable, "-P", "-m", "robotrl", *texts, "--json"], stdout=subprocess.PIPE
+    ) as child:
+        try:
+            yield child
+        finally:
+            try:
+                # After a Ctrl-C it is already saving, and a second signal would cut that short.
+                child.wait(timeout=3)
+            except subprocess.TimeoutExpired:
+                child.terminate()
+
+
+def _free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])

@@ -1,0 +1,77 @@
+import argparse
+from contextlib import ExitStack, closing
+from typing import Any
+
+from robotrl.cli.options import add_robot_flags, positive, refuse_words, robot_config
+from robotrl.errors import UserError
+from robotrl.messages import say
+from robotrl.signals import stop_on_signals
+
+# These say how a simulator is watched, not what it simulates.
+_DISPLAY_SETTINGS = ("viewer", "realtime")
+
+
+def add_arguments(parser: argparse.ArgumentParser, episodes: int | None = 20) -> None:
+    parser.add_argument("policy", metavar="RUN", help="a run, or a policy folder")
+    parser.add_argument(
+        "--episodes", type=positive, default=episodes, metavar="N", help="default %(default)s"
+    )
+    parser.add_argument("--seed", metavar="S", help="picks the starts; default 0")
+    parser.add_argument("--video", metavar="FILE", help="save the first episodes as .mp4, .webm or .avi")
+    add_robot_flags(parser)
+
+
+def run(arguments: argparse.Namespace) -> dict[str, Any]:
+    refuse_words(arguments, ("steps",), "Use --episodes.")
+    result = run_policy(arguments, use_steps=False)
+    if result["episodes"] < arguments.episodes:
+        say(f"warning: stopped after {result['episodes']} of {arguments.episodes} episodes")
+        return {**result, "ok": False}
+    return result
+
+
+def run_policy(arguments: argparse.Namespace, *, use_steps: bool) -> dict[str, Any]:
+    with stop_on_signals() as stop, ExitStack() as stack:
+        from robotrl.acting.evaluation import describe, evaluate
+        from robotrl.acting.rig import open_rig
+        from robotrl.acting.video import VideoWriter
+        from robotrl.learning.compute import torch_threads
+        from robotrl.policies.folder import read_policy
+
+        stored = read_policy(arguments.policy)
+        base = _trained_with(stored.description.origin)
+        config = robot_config(arguments, base=base)
+        if "task" not in base and "task" not in config.given:
+            raise UserError(
+                f"{arguments.policy} was trained on an env made in Python, which this command cannot make "
+                "again. Name it with task=gym task.id=module:Id, or use robotrl.load_policy."
+            )
+        video = None
+        if arguments.video:
+            video = stack.enter_context(closing(VideoWriter(arguments.video, stored.description.spec)))
+        stack.enter_context(torch_threads(config.options.threads))
+        rig = stack.enter_context(open_rig(config))
+        if video and hasattr(rig.env, "prepare_rendering"):
+            rig.env.prepare_rendering()
+        result = evaluate(
+            stored,
+            rig,
+            arguments.episodes,
+            config.options.seed,
+            stop,
+            steps=config.options.steps if use_steps else None,
+            video=video,
+            enable_motion=arguments.enable_motion,
+        )
+    if not arguments.json:
+        print(describe(result))
+    return result
+
+
+def _trained_with(origin: dict[str, Any]) -> dict[str, Any]:
+    """The policy's task, and its simulator. A real robot moves only when it is asked for by name."""
+    base = {"task": origin["task"]} if origin.get("task") else {}
+    robot = origin.get("robot")
+    if isinstance(robot, dict) and robot.get("name") == "sim":
+        base["robot"] = {key: value for key, value in robot.items() if key not in _DISPLAY_SETTINGS}
+    return base

@@ -1,0 +1,39 @@
+import argparse
+import dataclasses
+from typing import Any
+
+from robotrl.cli.options import refuse_words
+from robotrl.link.address import DEFAULT_ADDRESS, Address
+from robotrl.signals import stop_on_signals
+
+DEFAULT_RUN = "runs/learner"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--bind",
+        default=DEFAULT_ADDRESS,
+        metavar="HOST:PORT",
+        help="default %(default)s; beyond loopback, run `robotrl pair` first",
+    )
+    parser.epilog = "example: robotrl learner agent=rlpd run=runs/pick demos=demos/pick steps=6000"
+
+
+def run(arguments: argparse.Namespace) -> dict[str, Any]:
+    with stop_on_signals() as stop:
+        from robotrl.config.compose import compose
+        from robotrl.learning.run_folder import RunFolder
+        from robotrl.link.server import Server
+
+        refuse_words(
+            arguments, ("task", "robot", "teleop"), "Give it to `robotrl actor`: the task comes from there."
+        )
+        config = compose(arguments.overrides, arguments.config)
+        folder = config.options.run or DEFAULT_RUN
+        options = dataclasses.replace(config.options, run=folder)
+        config = dataclasses.replace(config, options=options, groups={**config.groups, "teleop": None})
+        config.agent_settings()
+        with Server(Address.parse(arguments.bind)) as server, RunFolder(folder) as run_folder:
+            from robotrl.learning.serving import serve_actors
+
+            return {"run": folder, **serve_actors(config, server, run_folder, stop)}

@@ -1,0 +1,99 @@
+"""Picks the subcommand, and turns its result or its error into output and an exit status."""
+
+import argparse
+import json
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib import import_module
+from typing import Any, NoReturn, TextIO
+
+from robotrl.errors import CheckFailed, UserError, choices_hint
+from robotrl.messages import say
+
+COMMANDS = {
+    "demo": "the whole story in simulation: record, train, evaluate, export",
+    "train": "train in one process, reproducibly",
+    "learner": "store and train on the steps that actors send",
+    "actor": "run a robot or a simulator for a learner",
+    "record": "record demonstrations",
+    "eval": "measure a policy, unassisted",
+    "run": "deploy a policy with no learner",
+    "export": "write a policy as one C header",
+    "data": "count or verify stored episodes",
+    "pair": "set up keys for a link between two hosts",
+    "doctor": "check a robot, its devices and the link, moving nothing",
+    "calibrate": "capture a real task's goal, reset pose and workspace",
+    "ros2-sim": "publish the simulator as ROS 2 topics",
+}
+# These live with the drivers, which the core reaches only through entry points.
+_PLUGGED_IN = ("doctor", "calibrate", "ros2-sim")
+_WITHOUT_SETTINGS = ("export", "data", "pair")
+EXIT_FAILED, EXIT_USER_ERROR, EXIT_INTERRUPTED = 1, 2, 130
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message}. See `{self.prog} --help`.")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    if not words or words[0] in ("-h", "--help", "help"):
+        print(_overview())
+        return 0
+    if words[0] == "--version":
+        print(import_module("importlib.metadata").version("robotrl"))
+        return 0
+    as_json = "--json" in words and not {"-h", "--help"} & set(words)
+    with _reserved_stdout(as_json) as stdout:
+        status, result = _run(words[0], words[1:])
+        if as_json:
+            print(json.dumps(result or {}), file=stdout)
+    return status
+
+
+def _run(name: str, words: list[str]) -> tuple[int, dict[str, Any] | None]:
+    try:
+        if name not in COMMANDS:
+            raise UserError(f"there is no command {name!r}. {choices_hint(name, COMMANDS)}")
+        command = _load(name)
+        parser = _Parser(prog=f"robotrl {name}", description=COMMANDS[name], allow_abbrev=False)
+        command.add_arguments(parser)
+        if name not in _WITHOUT_SETTINGS:
+            parser.add_argument("overrides", nargs="*", metavar="key=value", help="settings, such as seed=1")
+            parser.add_argument("--config", metavar="FILE", help="your own YAML file of settings")
+        parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
+        result = command.run(parser.parse_intermixed_args(words))
+        return EXIT_FAILED if result and result.get("ok") is False else 0, result
+    except KeyboardInterrupt:
+        say("interrupted")
+        return EXIT_INTERRUPTED, {"error": "interrupted"}
+    except (UserError, CheckFailed, OSError) as error:
+        cure = ". Check the path, its permissions and free space." if isinstance(error, OSError) else ""
+        say(f"error: {error}{cure}")
+        return EXIT_FAILED if isinstance(error, CheckFailed) else EXIT_USER_ERROR, {"error": str(error)}
+
+
+def _load(name: str) -> Any:
+    if name in _PLUGGED_IN:
+        return import_module("robotrl.registry").load("command", name)
+    return import_module(f"robotrl.cli.{name}")
+
+
+def _overview() -> str:
+    listing = "\n".join(f"  {name:<10} {summary}" for name, summary in COMMANDS.items())
+    return f"usage: robotrl COMMAND [options] [key=value ...]\n\n{listing}\n\nEach command takes --help."
+
+
+@contextmanager
+def _reserved_stdout(reserve: bool) -> Iterator[TextIO]:
+    """While reserved, whatever an env, a C library or a child process prints goes to stderr."""
+    if not reserve:
+        yield sys.stdout
+        return
+    sys.stdout.flush()
+    with os.fdopen(os.dup(1), "w") as reserved:
+        os.dup2(2, 1)
+        yield reserved

@@ -1,0 +1,62 @@
+"""Flags and checks that several commands share."""
+
+import argparse
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from robotrl.errors import UserError
+
+if TYPE_CHECKING:
+    from robotrl.config.schema import Config
+
+_LEARNING = (
+    "agent",
+    "run",
+    "demos",
+    "device",
+    "compile",
+    "checkpoint_interval_s",
+    "log_interval",
+    "replay",
+    "wandb",
+)
+
+
+def positive(text: str) -> int:
+    if not (text.isascii() and text.isdigit() and int(text) > 0):
+        raise argparse.ArgumentTypeError(f"needs a whole number above 0, not {text!r}")
+    return int(text)
+
+
+def add_robot_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--robot", metavar="NAME", help="sim (the default), franka, ros2, or your own")
+    parser.add_argument(
+        "--teleop", metavar="NAME", help="spacemouse, gamepad, keyboard, scripted, or your own"
+    )
+    parser.add_argument(
+        "--enable-motion", action="store_true", help="arm a real robot at the start, with no button press"
+    )
+
+
+def robot_config(
+    arguments: argparse.Namespace, *, base: Mapping[str, Any] | None = None, calibrated_task: bool = False
+) -> "Config":
+    """For commands that drive a robot and learn nothing."""
+    from robotrl.config.compose import compose
+
+    flags = [
+        f"{key}={value}" for key in ("robot", "teleop", "seed") if (value := getattr(arguments, key, None))
+    ]
+    refuse_words(arguments, _LEARNING, "Give it to `robotrl learner` or `robotrl train`.")
+    return compose(
+        [*arguments.overrides, *flags], arguments.config, base=base, calibrated_task=calibrated_task
+    )
+
+
+def refuse_words(arguments: argparse.Namespace, keys: tuple[str, ...], cure: str) -> None:
+    """A typed setting that would do nothing is an error. A file may hold the settings of both sides."""
+    from robotrl.config.overrides import split_word
+
+    for word in arguments.overrides:
+        if split_word(word)[0].partition(".")[0] in keys:
+            raise UserError(f"{word} has no effect on this command. {cure}")

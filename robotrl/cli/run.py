@@ -1,0 +1,13 @@
+import argparse
+from typing import Any
+
+from robotrl.cli import eval as evaluation
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    evaluation.add_arguments(parser, episodes=None)
+    parser.epilog = "Runs until it is stopped, or for --episodes or steps=N."
+
+
+def run(arguments: argparse.Namespace) -> dict[str, Any]:
+    return evaluation.run_policy(arguments, use_steps=True)

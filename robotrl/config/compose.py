@@ -1,0 +1,147 @@
+"""Builds a Config. Later layers win: defaults, the experiment, the user's file, key=value words."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.utils import create_config_search_path
+from hydra.types import RunMode
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from robotrl import registry
+from robotrl.config.overrides import parse_value, split_word
+from robotrl.config.schema import GROUPS, Config, Options
+from robotrl.config.settings import Typed, parse_settings, to_values
+from robotrl.config.yaml_files import guess_scalar, read_yaml
+from robotrl.errors import UserError, choices_hint
+from robotrl.files import host_folder
+from robotrl.messages import say
+
+DEFAULT_GROUPS = {"agent": "rlpd", "task": "reach", "robot": "sim", "teleop": None}
+
+
+def configs_folder() -> Path:
+    """Inside the package when installed from a wheel, and beside it in a checkout."""
+    package = Path(__file__).resolve().parents[1]
+    return package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
+
+
+def calibration_file() -> Path:
+    """A copy of the task that `robotrl calibrate` last wrote on this host."""
+    return host_folder() / "task.yaml"
+
+
+def compose(
+    overrides: Sequence[str] = (),
+    config_file: str | Path | None = None,
+    *,
+    base: Mapping[str, Any] | None = None,
+    values: Sequence[Mapping[str, Any]] = (),
+    calibrated_task: bool = False,
+) -> Config:
+    """`base` lies under all that the user gave, and `values` above it.
+
+    With `calibrated_task`, a user who names no task gets the one last calibrated on this host.
+    """
+    words = [(key, parse_value(text)) for key, text in map(split_word, overrides)]
+    typed = [nested(key, value) for key, value in words]
+    # A group's choice comes before its keys, in whichever order they were typed.
+    typed.sort(key=lambda layer: not any(_choice(layer, group) for group in GROUPS))
+    layers = [read_yaml(config_file) if config_file else {}, *typed, *map(dict, values)]
+    experiments = [layer.pop("experiment") for layer in layers if "experiment" in layer]
+    if experiments:
+        layers.insert(0, _experiment(_text(experiments[-1])))
+    given = frozenset(key for layer in layers for key in layer)
+    if calibrated_task and calibration_file().exists() and not any(_choice(x, "task") for x in layers):
+        say(f"using the task last calibrated on this host, from {calibration_file()}")
+        layers.insert(0, {"task": read_yaml(calibration_file()).get("task", {})})
+
+    merged: dict[str, Any] = {}
+    for layer in (DEFAULT_GROUPS, base or {}, *layers):
+        for key, value in layer.items():
+            merged[key] = (
+                _merge_group(key, merged.get(key), value) if key in GROUPS else _merge(merged.get(key), value)
+            )
+    _interpolate(merged, [key for key, value in words if "${" in _text(value)])
+
+    known = [*GROUPS, "experiment", *(field.name for field in dataclasses.fields(Options))]
+    for key in merged:
+        if key not in known:
+            raise UserError(f"{key} is not a setting. {choices_hint(key, known)}")
+    groups = {group: merged.pop(group) for group in GROUPS}
+    return Config(parse_settings(Options, merged), groups, given)
+
+
+@cache
+def _shipped(group: str, name: str) -> dict[str, Any]:
+    # Not hydra.compose: its global state would clash with a caller that is a Hydra app itself.
+    loader = ConfigLoaderImpl(create_config_search_path(f"file://{configs_folder() / group}"))
+    composed = loader.load_configuration(name, [], RunMode.RUN, from_shell=False)
+    values: Any = OmegaConf.to_container(composed)
+    return {key: value for key, value in values.items() if key != "hydra"}
+
+
+def _shipped_names(group: str) -> list[str]:
+    return sorted(path.stem for path in (configs_folder() / group).glob("*.yaml"))
+
+
+def _experiment(name: str) -> dict[str, Any]:
+    if name not in _shipped_names("experiment"):
+        raise UserError(
+            f"there is no experiment named {name!r}. {choices_hint(name, _shipped_names('experiment'))}"
+        )
+    return _shipped("experiment", name)
+
+
+def _choice(layer: Mapping[str, Any], group: str) -> bool:
+    return group in layer and (not isinstance(layer[group], Mapping) or "name" in layer[group])
+
+
+def _merge_group(group: str, current: dict[str, Any] | None, value: Any) -> dict[str, Any] | None:
+    """Choosing another member drops the settings of the last one."""
+    settings = dict(value) if isinstance(value, Mapping) else {"name": value}
+    if "name" not in settings and current is None:
+        raise UserError(f"{group} settings need a {group}. Choose one with {group}=NAME.")
+    if "name" in settings:
+        name = _text(settings.pop("name"))
+        if group == "teleop" and name.lower() in ("none", "null", ""):
+            return None
+        if name not in registry.names(group):
+            hint = choices_hint(name, registry.names(group))
+            if group == "task":
+                hint += " For a Gymnasium env use task=gym task.id=ID, and for a file --config FILE."
+            raise UserError(f"there is no {group} named {name!r}. {hint}")
+        if current is None or current["name"] != name:
+            current = _shipped(group, name) if name in _shipped_names(group) else {"name": name}
+    return dict(_merge(current, settings))
+
+
+def _merge(current: Any, value: Any) -> Any:
+    if not (isinstance(current, Mapping) and isinstance(value, Mapping)):
+        return value
+    return {**current, **{key: _merge(current.get(key), item) for key, item in value.items()}}
+
+
+def _interpolate(merged: dict[str, Any], keys: list[str]) -> None:
+    """Only typed words are interpolated. In a file, `${...}` stays text."""
+    for key in keys:
+        try:
+            text = str(
+                OmegaConf.select(OmegaConf.create(_merge(to_values(Options()), to_values(merged))), key)
+            )
+        except OmegaConfBaseException as error:
+            raise UserError(f"cannot fill in {key}: {str(error).splitlines()[0]}. Check the name.") from None
+        merged.update(_merge(merged, nested(key, Typed(text, guess_scalar(text)))))
+
+
+def nested(key: str, value: Any) -> dict[str, Any]:
+    first, _, rest = key.partition(".")
+    return {first: nested(rest, value) if rest else value}
+
+
+def _text(value: Any) -> str:
+    return value.text if isinstance(value, Typed) else str(value)

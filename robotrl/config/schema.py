@@ -1,0 +1,80 @@
+"""The settings of a command: a few of its own, and one group each for agent, task, robot and teleop."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from robotrl.config.settings import Count, Positive, PositiveCount, parse_named, to_values
+
+GROUPS = ("agent", "task", "robot", "teleop")
+
+
+@dataclass(frozen=True)
+class ReplaySettings:
+    """Replay holds as many online steps as both limits allow. The store keeps them all."""
+
+    capacity: Annotated[int, msgspec.Meta(ge=16, le=1_000_000_000)] = 1_000_000
+    memory_gb: Positive = 4.0
+
+
+@dataclass(frozen=True)
+class WandbSettings:
+    mode: Literal["disabled", "offline", "online"] = "disabled"
+    project: str = "robotrl"
+    entity: str | None = None
+
+
+@dataclass(frozen=True)
+class Options:
+    seed: Annotated[int, msgspec.Meta(ge=0, lt=2**62)] = 0
+    steps: Count | None = None
+    run: str | None = None
+    demos: str | None = None
+    device: str = "auto"
+    compile: bool | Literal["auto"] = "auto"
+    threads: Annotated[int, msgspec.Meta(ge=1, le=1024)] = 1
+    checkpoint_interval_s: Positive = 30.0
+    log_interval: PositiveCount = 100
+    replay: ReplaySettings = field(default_factory=ReplaySettings)
+    wandb: WandbSettings = field(default_factory=WandbSettings)
+
+
+@dataclass(frozen=True)
+class Config:
+    """A group is parsed when it is asked for, so a command imports only what it uses."""
+
+    options: Options
+    groups: dict[str, dict[str, Any] | None]
+    # The top-level keys that the user set, on the command line or in a file.
+    given: frozenset[str] = frozenset()
+
+    def name(self, group: str) -> str | None:
+        values = self.groups.get(group)
+        return None if values is None else str(values["name"])
+
+    def agent_settings(self) -> Any:
+        return self._settings("agent")
+
+    def task_settings(self) -> Any:
+        return self._settings("task")
+
+    def robot_settings(self) -> Any:
+        return self._settings("robot")
+
+    def teleop_settings(self) -> Any:
+        """None without a teleop."""
+        return self._settings("teleop")
+
+    def resolved(self, *groups: str) -> dict[str, Any]:
+        """Plain values of those groups, with every default filled in."""
+        return {
+            group: {"name": self.name(group), **to_values(self._settings(group))}
+            if self.name(group)
+            else None
+            for group in groups
+        }
+
+    def _settings(self, group: str) -> Any:
+        values = self.groups.get(group)
+        return None if values is None else parse_named(group, values, group)

@@ -1,0 +1,61 @@
+"""The checkpoint: all that the next update depends on, apart from the stored episodes."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from torch import Tensor
+
+from robotrl.errors import CheckFailed, UserError
+from robotrl.files import write_atomically
+from robotrl.policies.tensor_files import all_finite, pack_tensors, read_tensors
+
+FORMAT = 1
+_CURE = "Restore a copy, or move it away to train anew on the stored episodes."
+
+
+class Progress(msgspec.Struct):
+    seed: int
+    agent: dict[str, Any]
+    updates: int = 0
+    pretrain_updates: int = 0
+    # The part of an update that the steps so far have earned.
+    credit: float = 0.0
+    # For each store's id, the last record that the agent has observed.
+    observed: dict[str, int] = {}
+    # As JSON text, since its integers have 128 bits.
+    sampler_state: str = ""
+
+
+def write_checkpoint(path: Path, tensors: Mapping[str, Tensor], progress: Progress) -> None:
+    if not all_finite(tensors):
+        raise CheckFailed(
+            "training diverged: the agent holds values that are not finite. The last good checkpoint is "
+            "kept. Lower agent.learning_rate, or scale the rewards down."
+        )
+    write_atomically(path, pack_tensors(tensors, msgspec.to_builtins(progress), FORMAT))
+
+
+def read_checkpoint(path: Path) -> tuple[dict[str, Tensor], Progress]:
+    tensors, note = read_tensors(path, "checkpoint", FORMAT, _CURE)
+    try:
+        return tensors, msgspec.convert(note, Progress)
+    except msgspec.ValidationError as error:
+        raise UserError(f"the checkpoint {path} is damaged: {error}. {_CURE}") from None
+
+
+def compare_settings(path: Path, before: Progress, now: Progress, fixed: tuple[str, ...]) -> list[str]:
+    """Describes the changes that will take effect, and refuses those that could not."""
+    old = {"seed": before.seed, **{f"agent.{key}": value for key, value in before.agent.items()}}
+    new = {"seed": now.seed, **{f"agent.{key}": value for key, value in now.agent.items()}}
+    changes = []
+    for key in (key for key in new if key in old and old[key] != new[key]):
+        if key.removeprefix("agent.") in ("seed", "name", *fixed):
+            was = f"{key.removesuffix('.name')}={str(old[key]).replace(' ', '')}"
+            raise UserError(
+                f"{path.parent} was trained with {was}, which cannot change to {new[key]} on resume. "
+                f"Set {was}, or start another run with run=DIR."
+            )
+        changes.append(f"{key} changes from {old[key]} to {new[key]}")
+    return changes

@@ -1,0 +1,44 @@
+"""Chooses the device, and whether a compile is worth its time."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from robotrl.config.schema import Options
+from robotrl.errors import UserError
+
+# Below this many updates, a first compile costs more time than it saves.
+COMPILE_FROM_UPDATES = 8000
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    if not re.fullmatch(r"cpu|cuda(:\d{1,2})?", name):
+        raise UserError(f"device cannot be {name!r}. Choose from: auto, cpu, cuda, cuda:N.")
+    device = torch.device(name)
+    if device.type == "cuda":
+        if (device.index or 0) >= torch.cuda.device_count():
+            raise UserError(f"torch finds no GPU for device={name}. Use device=cpu, or install a CUDA torch.")
+        # Graphs are captured on the current device.
+        torch.cuda.set_device(device.index or 0)
+    return device
+
+
+def should_compile(options: Options, update_ratio: float, action_repeat: int) -> bool:
+    """Never depends on the cache, so that one command always gives one run."""
+    if options.compile != "auto":
+        return bool(options.compile)
+    return options.steps is None or options.steps / action_repeat * update_ratio >= COMPILE_FROM_UPDATES
+
+
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

@@ -1,0 +1,86 @@
+"""Keeps replay, the totals and the agent's statistics level with the stores on disk."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from robotrl.config.schema import ReplaySettings
+from robotrl.data.records import DamagedRecord, Step
+from robotrl.data.replay import Replay, bytes_per_slot
+from robotrl.data.store import EpisodeStore
+from robotrl.data.tally import Outcome, Tally
+from robotrl.errors import UserError
+from robotrl.messages import say
+from robotrl.spec import Array, TaskSpec
+
+_OBSERVE_ROWS = 4096
+
+
+def open_demonstrations(folder: str) -> EpisodeStore:
+    store = EpisodeStore(folder)
+    if not any(isinstance(row.event, Step) for row in store.rows()):
+        store.close()
+        raise UserError(f"{folder} holds no steps. Record some with `robotrl record`.")
+    return store
+
+
+class Experience:
+    def __init__(
+        self,
+        spec: TaskSpec,
+        settings: ReplaySettings,
+        demonstrations: EpisodeStore | None,
+        observe: Callable[[Array], None],
+        observed: dict[str, int],
+    ) -> None:
+        """`observed` is kept at each store's last record that was given to `observe`."""
+        self._observe, self._observed = observe, observed
+        self._read = 0
+        self.tally = Tally(spec)
+        slot_bytes = bytes_per_slot(spec)
+        capacity = max(16, min(settings.capacity, int(settings.memory_gb * 1e9 / slot_bytes)))
+        pinned = demonstrations.record_count() if demonstrations else 0
+        need = f"{(capacity + pinned) * slot_bytes / 1e6:,.0f} MB"
+        try:
+            self.replay = Replay(spec, capacity, pinned)
+        except MemoryError:
+            raise UserError(
+                f"replay would need {need}, more than there is. Lower replay.memory_gb."
+            ) from None
+        if demonstrations:
+            for _ in self._load(demonstrations, after=0, until=pinned):
+                pass
+            if not self.replay.demonstrations.size:
+                raise UserError(f"every episode in {demonstrations.folder} was discarded. Record more.")
+        prior = f" and {self.replay.demonstrations.size:,} demonstration steps" if demonstrations else ""
+        say(f"replay keeps the last {capacity:,} steps{prior}, and will need up to {need}")
+
+    def catch_up(self, store: EpisodeStore) -> Iterator[Outcome | None]:
+        """Takes in the run's new records. Yields None for each step, and each finished episode's outcome."""
+        return self._load(store, after=self._read)
+
+    def _load(self, store: EpisodeStore, after: int, until: int | None = None) -> Iterator[Outcome | None]:
+        own = until is None
+        unseen: list[Array] = []
+        for row in store.rows(after):
+            if until is not None and row.seq > until:
+                break
+            if own:
+                self._read = row.seq
+            if isinstance(row.event, DamagedRecord):
+                say(f"warning: skipping record {row.seq} of {store.folder}: {row.event}")
+                continue
+            vector = self.replay.add(row.episode, row.position, row.event, demonstration=not own)
+            if row.seq > self._observed.get(store.id, 0):
+                self._observed[store.id] = row.seq
+                if vector is not None:
+                    unseen.append(vector.copy())
+            if len(unseen) >= _OBSERVE_ROWS:
+                self._observe(np.stack(unseen))
+                unseen.clear()
+            if own:
+                outcome = self.tally.add(row.episode, row.event)
+                if outcome or isinstance(row.event, Step):
+                    yield outcome
+        if unseen:
+            self._observe(np.stack(unseen))

@@ -1,0 +1,199 @@
+"""Turns stored steps into updates, checkpoints and policies. It knows nothing of envs or sockets."""
+
+import json
+import time
+from collections import deque
+from contextlib import ExitStack
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from robotrl.agents.contracts import Agent, Metrics, Setup
+from robotrl.config.schema import Config
+from robotrl.config.settings import to_values
+from robotrl.data.store import EpisodeStore
+from robotrl.data.tally import Outcome
+from robotrl.errors import UserError
+from robotrl.learning.checkpoint import Progress, compare_settings, read_checkpoint, write_checkpoint
+from robotrl.learning.compute import choose_device, should_compile
+from robotrl.learning.experience import Experience, open_demonstrations
+from robotrl.learning.metrics import MetricsLog
+from robotrl.learning.run_folder import RunFolder
+from robotrl.messages import say
+from robotrl.policies.folder import PackedPolicy, pack_policy
+from robotrl.spec import TaskSpec
+
+# The update ratio is measured over this many log intervals.
+_RATIO_WINDOW = 10
+
+
+class Learner:
+    def __init__(
+        self, config: Config, run: RunFolder, spec: TaskSpec, origin: dict[str, Any], *, durable: bool = True
+    ) -> None:
+        """Starts or resumes `run`. Nothing in it changes unless the settings and the data all fit."""
+        self._options, self._run, self._origin = config.options, run, origin
+        options, settings = config.options, config.agent_settings()
+        self._device = choose_device(options.device)
+        self._sampler = np.random.default_rng(options.seed)
+        self._progress = Progress(options.seed, config.resolved("agent")["agent"])
+        self._metrics: Metrics = {}
+        self._refused = 0.0
+        self._resources = ExitStack()
+        with ExitStack() as resources, ExitStack() as loading:
+            if EpisodeStore.exists(run.path):
+                loading.enter_context(EpisodeStore(run.path)).require(spec, "Choose another with run=DIR.")
+            demonstrations = (
+                loading.enter_context(open_demonstrations(options.demos)) if options.demos else None
+            )
+            if demonstrations:
+                demonstrations.require(spec, "Record again, or use the settings that it was recorded with.")
+            compiled = should_compile(options, settings.update_ratio, spec.action_repeat)
+            with torch.random.fork_rng(devices=[]):
+                torch.default_generator.manual_seed(options.seed)
+                setup = Setup(spec, options.seed, self._device, compiled, demonstrations is not None)
+                self.agent: Agent = settings.build(setup)
+            if run.checkpoint.exists():
+                self._restore(settings.FIXED)
+            self._experience = Experience(
+                spec, options.replay, demonstrations, self.agent.observe, self._progress.observed
+            )
+            values = {**to_values(options), **config.resolved("agent", "teleop"), **origin}
+            values = {key: value for key, value in values.items() if value is not None}
+            run.record_settings(values)
+            self.store = resources.enter_context(
+                EpisodeStore.for_writing(run.path, spec, origin, durable=durable)
+            )
+            self._log = MetricsLog(run.metrics, options.wandb, self.store.id, values)
+            resources.callback(self._log.close)
+            self.tally = self._experience.tally
+            # Steps from before a restart earn nothing again, so there is no burst of updates.
+            deque(self._experience.catch_up(self.store), maxlen=0)
+            if self.tally.decisions:
+                say(f"resuming {run.path} at {self.tally.env_steps:,} steps and {self.updates:,} updates")
+            self._marks = deque([(self.tally.decisions, self._online_updates)], maxlen=_RATIO_WINDOW)
+            self.save()
+            self._resources = resources.pop_all()
+
+    @property
+    def updates(self) -> int:
+        return self._progress.updates
+
+    @property
+    def pretraining(self) -> bool:
+        return self._progress.pretrain_updates < self.agent.schedule.pretrain_updates
+
+    @property
+    def backlog(self) -> float:
+        """Decisions taken in whose updates are still to be made."""
+        return int(self._progress.credit) / (self.agent.schedule.update_ratio or 1)
+
+    @property
+    def update_ratio(self) -> float:
+        """Updates really made for each recent decision."""
+        decisions, updates = self._marks[0]
+        return (self._online_updates - updates) / max(self.tally.decisions - decisions, 1)
+
+    def ingest(self) -> None:
+        schedule = self.agent.schedule
+        for outcome in self._experience.catch_up(self.store):
+            if outcome is not None:
+                self._log_episode(outcome)
+                continue
+            if self.tally.decisions > schedule.warmup_steps:
+                self._progress.credit += schedule.update_ratio
+            if self.tally.decisions % self._options.log_interval == 0:
+                self._log_training()
+
+    def update_if_due(self) -> bool:
+        """Makes one update, if pretraining or the steps taken in call for one."""
+        progress, replay = self._progress, self._experience.replay
+        if not (self.pretraining or progress.credit >= 1) or not (replay.prior_steps or replay.online.size):
+            return False
+        batch = replay.sample(self.agent.sampling, self._sampler)
+        self._metrics |= self.agent.update(batch.to(self._device))
+        if self.pretraining:
+            progress.pretrain_updates += 1
+        else:
+            progress.credit -= 1
+        progress.updates += 1
+        return True
+
+    def packed_policy(self) -> PackedPolicy:
+        return pack_policy(self.agent.policy, self._progress.agent["name"], self._origin, self.updates)
+
+    def save_if_due(self) -> None:
+        if time.monotonic() - self._saved_at >= self._options.checkpoint_interval_s:
+            self.save()
+
+    def save(self) -> None:
+        policy = self.packed_policy()
+        # A checkpoint must never be ahead of the store.
+        self.store.sync()
+        self._progress.sampler_state = json.dumps(self._sampler.bit_generator.state)
+        write_checkpoint(self._run.checkpoint, self.agent.state_dict(), self._progress)
+        policy.write(self._run.policy)
+        self._saved_at = time.monotonic()
+
+    def finish(self) -> None:
+        self.ingest()
+        self._log_training()
+        self.save()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._resources.close()
+
+    @property
+    def _online_updates(self) -> int:
+        return self._progress.updates - self._progress.pretrain_updates
+
+    def _restore(self, fixed: tuple[str, ...]) -> None:
+        path = self._run.checkpoint
+        tensors, progress = read_checkpoint(path)
+        for change in compare_settings(path, progress, self._progress, fixed):
+            say(change)
+        try:
+            self.agent.load_state_dict(tensors)
+        except RuntimeError:
+            raise UserError(
+                f"{path} does not fit this agent. Use the settings in config.yaml beside it."
+            ) from None
+        self._sampler.bit_generator.state = json.loads(progress.sampler_state)
+        progress.agent = self._progress.agent
+        progress.credit %= 1
+        self._progress = progress
+
+    def _totals(self) -> dict[str, float | None]:
+        return {
+            "steps": self.tally.env_steps,
+            "updates": self.updates,
+            "robot_minutes": self.tally.robot_minutes,
+        }
+
+    def _log_episode(self, outcome: Outcome) -> None:
+        if outcome.decisions and outcome.end and outcome.end.reason not in ("stopped", "paused", "discarded"):
+            judged = outcome.end.success is not None
+            values = {
+                "episode_return": outcome.total_reward,
+                "episode_steps": outcome.env_steps,
+                "episode_intervened_steps": outcome.intervened,
+                "episode_autonomous_success": float(outcome.autonomous_success) if judged else None,
+            }
+            self._log.write(self._totals() | values)
+
+    def _log_training(self) -> None:
+        values: dict[str, float | None] = {name: float(value) for name, value in self._metrics.items()}
+        if (refused := values.get("refused_updates") or 0) > self._refused:
+            say(
+                f"warning: {refused:.0f} updates so far were refused as not finite. Check the reward's scale."
+            )
+            self._refused = refused
+        values["update_ratio"] = self.update_ratio
+        values["autonomous_success"] = self.tally.autonomous_success
+        values["intervention_share"] = self.tally.intervention_share
+        self._log.write(self._totals() | values)
+        self._marks.append((self.tally.decisions, self._online_updates))

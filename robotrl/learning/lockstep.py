@@ -1,0 +1,79 @@
+"""`train`: an actor and a learner that take turns in one process, so that a seed decides the run."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from robotrl.acting.actor import Actor, Identity
+from robotrl.acting.rig import Rig
+from robotrl.acting.seeds import Seeds
+from robotrl.acting.sinks import DirectWriter
+from robotrl.config.schema import Config
+from robotrl.data.records import Record
+from robotrl.learning.compute import torch_threads
+from robotrl.learning.learner import Learner
+from robotrl.learning.run_folder import RunFolder
+from robotrl.messages import say
+from robotrl.progress import ProgressLine, progress_text
+from robotrl.signals import stop_on_signals
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished run. It is also a path, so it can be given to `load_policy` and `open_episodes`."""
+
+    path: Path
+    steps: int
+    updates: int
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+
+def train_in_lockstep(config: Config, rig: Rig) -> Run:
+    """`options.run` and `options.steps` are set. Ctrl-C saves, then raises KeyboardInterrupt."""
+    options = config.options
+    assert options.run is not None and options.steps is not None
+    with (
+        torch_threads(options.threads),
+        RunFolder(options.run) as run,
+        Learner(config, run, rig.env.spec, rig.origin, durable=False) as learner,
+        stop_on_signals() as stop,
+    ):
+        tally = learner.tally
+        line = ProgressLine(
+            lambda: progress_text(
+                tally, options.steps, learner.update_ratio, tally.decisions, tally.decisions
+            )
+        )
+
+        def commit(records: Sequence[Record]) -> None:
+            learner.store.append(records)
+            learner.ingest()
+
+        def learn() -> None:
+            while not stop.is_set() and learner.update_if_due():
+                pass
+            learner.save_if_due()
+            line.refresh()
+
+        if learner.pretraining:
+            say("pretraining on the demonstrations")
+        learn()
+        actor = Actor(
+            rig.env,
+            lambda: (learner.agent.policy, learner.updates),
+            DirectWriter(commit),
+            Seeds(options.seed, "train", first=tally.starts),
+            operator=rig.operator,
+            identity=lambda: Identity(policy=config.name("agent")),
+            stop=stop,
+            after_step=learn,
+        )
+        actor.run(options.steps - tally.env_steps)
+        learner.finish()
+        line.finish()
+        if stop.is_set() and (tally.env_steps < options.steps or learner.pretraining):
+            say(f"stopped and saved. The same command resumes {run.path}.")
+            raise KeyboardInterrupt
+        return Run(run.path, tally.env_steps, learner.updates)

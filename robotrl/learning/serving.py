@@ -1,0 +1,136 @@
+"""`learner`: one thread stores and acknowledges, so that training, compiling and saving never delay that."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from robotrl.config.schema import Config
+from robotrl.data.store import EpisodeStore
+from robotrl.errors import UserError
+from robotrl.learning.compute import choose_device, torch_threads
+from robotrl.learning.experience import open_demonstrations
+from robotrl.learning.learner import Learner
+from robotrl.learning.run_folder import RunFolder
+from robotrl.link import wire
+from robotrl.link.server import News, Server
+from robotrl.messages import Reminder, say
+from robotrl.progress import ProgressLine, progress_text
+from robotrl.signals import Stop
+
+PUBLISH_INTERVAL_S = 0.5
+_IDLE_S = 0.005
+_SERVE_S = 0.05
+
+
+def serve_actors(config: Config, server: Server, run: RunFolder, stop: Stop) -> dict[str, int]:
+    options = config.options
+    # What can be checked without a task is checked before an actor is started.
+    config.agent_settings()
+    choose_device(options.device)
+    if options.demos:
+        open_demonstrations(options.demos).close()
+    with torch_threads(options.threads), ExitStack() as stack:
+        learner = _start(config, server, run, stop, stack)
+        if learner is None:
+            return {"steps": 0, "updates": 0}
+        with _serving(server) as failures:
+            _train(learner, server, options.steps, stop, failures)
+        learner.finish()
+        if failures:
+            raise failures[0]
+        say(f"{_progress(learner, server, options.steps)}\nsaved {run.path}")
+        return {"steps": learner.tally.env_steps, "updates": learner.updates}
+
+
+def _waiting_text(server: Server) -> str:
+    address = server.address
+    where = str(address) if address.host not in ("0.0.0.0", "::") else f"THIS_HOST:{address.port}"
+    return f"waiting for an actor on {address}. Start one with `robotrl actor --robot sim --learner {where}`"
+
+
+def _start(config: Config, server: Server, run: RunFolder, stop: Stop, stack: ExitStack) -> Learner | None:
+    """Resumes the run, or waits for a first actor to bring its task."""
+    started: list[Learner] = []
+    refusals: list[UserError] = []
+
+    def start(source: wire.Hello | EpisodeStore) -> None:
+        try:
+            learner = stack.enter_context(Learner(config, run, source.spec, source.origin))
+        except UserError as error:
+            refusals.append(error)
+            raise
+        server.attach(stack.enter_context(EpisodeStore(run.path, writable=True)), learner.tally.decisions)
+        server.news = _news(learner, config.options.steps)
+        started.append(learner)
+
+    if EpisodeStore.exists(run.path):
+        with EpisodeStore(run.path) as store:
+            start(store)
+    reminder = Reminder(patience_s=0)
+    while not started and not stop.is_set():
+        reminder.update(_waiting_text(server))
+        server.serve(_SERVE_S, start)
+        if refusals:
+            # The actor has been told as well. Which of the two commands is wrong is for the user to say.
+            raise refusals[0]
+    return started[0] if started else None
+
+
+@contextmanager
+def _serving(server: Server) -> Iterator[list[Exception]]:
+    failures: list[Exception] = []
+    done = threading.Event()
+
+    def serve() -> None:
+        try:
+            while not done.is_set():
+                server.serve(_SERVE_S)
+        except Exception as error:
+            failures.append(error)
+
+    thread = threading.Thread(target=serve, name="link", daemon=True)
+    thread.start()
+    try:
+        yield failures
+    finally:
+        done.set()
+        thread.join()
+
+
+def _train(
+    learner: Learner, server: Server, steps: int | None, stop: Stop, failures: list[Exception]
+) -> None:
+    line = ProgressLine(lambda: _progress(learner, server, steps))
+    reminder = Reminder()
+    published, publish_at = None, 0.0
+    if learner.pretraining:
+        say("pretraining on the demonstrations")
+    while not stop.is_set() and not failures:
+        learner.ingest()
+        updated = learner.update_if_due()
+        news = server.news = _news(learner, steps)
+        if not learner.pretraining and published != learner.updates and time.monotonic() >= publish_at:
+            server.publish(learner.packed_policy())
+            published, publish_at = learner.updates, time.monotonic() + PUBLISH_INTERVAL_S
+        learner.save_if_due()
+        actors = server.waiting_steps()
+        if actors or updated:
+            line.refresh()
+        if not updated:
+            # Actors leave once they have heard that the run is over and delivered their last steps.
+            if news.finished and not actors and server.stored_steps <= learner.tally.decisions:
+                return
+            reminder.update(None if actors else _waiting_text(server))
+            time.sleep(_IDLE_S)
+
+
+def _news(learner: Learner, steps: int | None) -> News:
+    finished = steps is not None and learner.tally.env_steps >= steps
+    return News(learner.tally.decisions - learner.backlog, learner.update_ratio, finished)
+
+
+def _progress(learner: Learner, server: Server, steps: int | None) -> str:
+    stored = server.stored_steps
+    sent = stored + sum(server.waiting_steps().values())
+    return progress_text(learner.tally, steps, learner.update_ratio, sent, stored)

@@ -1,0 +1,63 @@
+"""`robotrl.train`, and the defaults that it shares with the command."""
+
+import dataclasses
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from robotrl import registry
+from robotrl.acting.rig import Rig, open_rig
+from robotrl.config.compose import compose, nested
+from robotrl.config.schema import Config
+from robotrl.errors import UserError
+from robotrl.learning.lockstep import Run, train_in_lockstep
+
+DEFAULT_STEPS = 10_000
+
+
+def train(
+    env: Any,
+    agent: str = "rlpd",
+    steps: int = DEFAULT_STEPS,
+    run: str | Path | None = None,
+    *,
+    seed: int = 0,
+    demos: str | Path | None = None,
+    teleop: str | None = None,
+    overrides: Mapping[str, Any] | None = None,
+) -> Run:
+    """Train on a Gymnasium env or a named task. An existing `run` is resumed.
+
+    `overrides` takes any other setting by its dotted key, such as {"agent.hidden": [64, 64]}.
+    """
+    given = {"agent": agent, "steps": steps, "run": run, "seed": seed, "demos": demos, "teleop": teleop}
+    layers = [given, *(nested(key, value) for key, value in (overrides or {}).items())]
+    if isinstance(env, str):
+        is_gymnasium_id = env not in registry.names("task") and re.search(r"-v\d+$", env)
+        task = {"name": "gym", "id": env} if is_gymnasium_id else env
+        return train_config(compose(values=[{"task": task}, *layers]))
+    config = compose(values=layers)
+    if "task" in config.given or teleop:
+        raise UserError("task settings and teleop need a named task. Pass its name in place of the env.")
+    adapted = registry.load("adapter", "gymnasium")(env)
+    rig = Rig(adapted, None, {"task": adapted.settings(), "robot": None})
+    return train_in_lockstep(_with_defaults(config, rig), rig)
+
+
+def train_config(config: Config) -> Run:
+    if not config.robot_settings().simulated:
+        raise UserError(
+            "train makes the robot wait for each update, which a real one must never do. "
+            f"Use `robotrl learner` with `robotrl actor --robot {config.name('robot')}`."
+        )
+    config.agent_settings()
+    with open_rig(config) as rig:
+        return train_in_lockstep(_with_defaults(config, rig), rig)
+
+
+def _with_defaults(config: Config, rig: Rig) -> Config:
+    options = config.options
+    run = options.run or f"runs/{rig.env.spec.slug}-{config.name('agent')}-seed{options.seed}"
+    steps = DEFAULT_STEPS if options.steps is None else options.steps
+    return dataclasses.replace(config, options=dataclasses.replace(options, run=run, steps=steps))

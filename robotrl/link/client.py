@@ -1,0 +1,157 @@
+"""The actor's end: a thread that empties the spool into the learner and fetches weights."""
+
+import itertools
+import threading
+from collections.abc import Callable
+from contextlib import closing, suppress
+from typing import Any, TypeVar
+
+import zmq
+
+from robotrl.data.records import is_step
+from robotrl.data.spool import Receipt, Spool
+from robotrl.errors import UserError
+from robotrl.link import keys, wire
+from robotrl.link.address import Address
+from robotrl.link.connection import Connection, HandshakeFailed, NoReply, keys_for
+from robotrl.messages import say
+from robotrl.spec import TaskSpec
+
+REPLY_TIMEOUT_S = 3.0
+# The slowest link that still gets large messages through before they time out.
+_SLOWEST_BYTES_PER_S = 250_000
+_BATCH_RECORDS = 2000
+_BATCH_BYTES = 4 << 20
+_NEWS_INTERVAL_S = 0.05
+_RETRY_S = 0.1
+
+T = TypeVar("T")
+
+
+class Client:
+    """One request is in flight at a time, so records arrive in order and weights never pile up."""
+
+    def __init__(
+        self,
+        address: Address,
+        spool: Spool,
+        spec: TaskSpec,
+        origin: dict[str, Any],
+        on_weights: Callable[[wire.Weights], None],
+        *,
+        accept_store: bool = False,
+    ) -> None:
+        """`on_weights` runs on the client's thread."""
+        self._address, self._spool, self._on_weights = address, spool, on_weights
+        self._hello = wire.Hello(spool.id, spec, origin)
+        self._keys = itertools.cycle(keys_for(address))
+        self._accept_store = accept_store
+        # Nothing ties an empty spool to the last learner's store.
+        self._unbound = spool.pending == 0
+        self._weights: int | None = None
+        self._wake = threading.Event()
+        self._closing = False
+        self._failure: Exception | None = None
+        self._absent = (
+            f"waiting for a learner at {address}. Start one with `robotrl learner --bind {address}`"
+        )
+        if not address.is_loopback:
+            bind = address if address.is_loopback else f"0.0.0.0:{address.port}"
+        self._absent = f"waiting for a learner at {address}. Start one with `robotrl learner --bind {bind}`"
+        # Why there is no link, or None while there is one.
+        self.trouble: str | None = self._absent
+        self.news: wire.Ack | None = None
+        self._thread = threading.Thread(target=self._run, name="link", daemon=True)
+        self._thread.start()
+
+    def wake(self) -> None:
+        self._wake.set()
+
+    def check(self) -> None:
+        """Raises what ended the link for good."""
+        if self._failure:
+            raise self._failure
+
+    def close(self) -> None:
+        self._closing = True
+        self._wake.set()
+        self._thread.join()
+
+    def _run(self) -> None:
+        try:
+            with zmq.Context() as context:
+                own = next(self._keys)
+                while not self._closing:
+                    try:
+                        with closing(Connection(context, self._address, own)) as connection:
+                            self._converse(connection)
+                    except HandshakeFailed:
+                        own = next(self._keys)
+                        self.trouble = (
+                            f"waiting: what listens at {self._address} does not answer to this host's keys. "
+                            f"{keys.PAIRING_CURE}"
+                        )
+                    except NoReply:
+                        if self.trouble is None:
+                            say(f"lost the learner at {self._address}. Steps wait in {self._spool.folder}.")
+                        self.trouble = self._absent
+                    self._pause(0 if self._closing else _RETRY_S)
+        except Exception as error:
+            self._failure = error
+
+    def _converse(self, connection: Connection) -> None:
+        welcome = self._ask(connection, self._hello, wire.Welcome)
+        self._check_store(welcome)
+        self._spool.settle([], [], Receipt(welcome.store, welcome.records))
+        self._unbound = self._accept_store = False
+        self.trouble = None
+        say(f"connected to the learner at {self._address}")
+        while not self._closing:
+            ack = self._upload(connection, welcome.store)
+            if ack.weights not in (None, self._weights):
+                weights = self._ask(connection, wire.Pull(), wire.Weights, ack.weights_bytes)
+                self._on_weights(weights)
+                self._weights = weights.id
+            if not self._spool.pending:
+                self._pause(_NEWS_INTERVAL_S)
+        with suppress(NoReply):
+            connection.ask(wire.Bye(), timeout_s=0.5)
+
+    def _upload(self, connection: Connection, store: str) -> wire.Ack:
+        records = self._spool.oldest(_BATCH_RECORDS, _BATCH_BYTES)
+        behind = max(self._spool.pending_steps - sum(map(is_step, records)), 0)
+        size = sum(len(record.payload) for record in records)
+        # Set first: a moment of counting steps twice only makes a simulator wait.
+        ack = self.news = self._ask(connection, wire.Upload(records, behind), wire.Ack, size)
+        if ack.rejected:
+            say(f"warning: {len(ack.rejected)} damaged records stay in {self._spool.folder}")
+        if records:
+            self._spool.settle(ack.stored, ack.rejected, Receipt(store, ack.records))
+        return ack
+
+    def _ask(self, connection: Connection, request: wire.Request, expected: type[T], size: int = 0) -> T:
+        timeout_s = REPLY_TIMEOUT_S + size / _SLOWEST_BYTES_PER_S
+        # A goodbye needs the connection, so a request on a live link gets its answer first.
+        reply = connection.ask(request, timeout_s, give_up=lambda: self._closing and self.trouble is not None)
+        if not isinstance(reply, expected):
+            raise NoReply
+        return reply
+
+    def _check_store(self, welcome: wire.Welcome) -> None:
+        receipt = self._spool.receipt
+        if receipt is None or self._accept_store:
+            return
+        if receipt.store != welcome.store and not self._unbound:
+            problem = "has another run than the one that this actor was feeding"
+        elif receipt.store == welcome.store and welcome.records < receipt.records:
+            problem = f"has lost {receipt.records - welcome.records} records that it once acknowledged"
+        else:
+            return
+        raise UserError(
+            f"the learner at {self._address} {problem}. Unsent steps are safe in "
+            f"{self._spool.folder}. Start the learner on its earlier run, or pass --accept-store to go on."
+        )
+
+    def _pause(self, seconds: float) -> None:
+        self._wake.wait(seconds)
+        self._wake.clear()

@@ -1,0 +1,228 @@
+"""The learner's end: commits what actors send, then acknowledges it, and hands out weights."""
+
+import errno
+import socket
+import time
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
+
+import zmq
+from zmq.auth.thread import ThreadAuthenticator
+
+from robotrl.data.records import Codec, DamagedRecord, Key, Record, Step
+from robotrl.data.store import EpisodeStore
+from robotrl.errors import UserError
+from robotrl.link import keys, wire
+from robotrl.link.address import Address
+from robotrl.messages import say
+
+if TYPE_CHECKING:
+    from robotrl.policies.folder import PackedPolicy
+
+# An actor asks for news several times a second, so one this quiet is gone.
+SILENT_S = 5.0
+_FORGET_S = 120.0
+_MAX_MESSAGES_A_COMMIT = 256
+_MAX_BYTES_A_COMMIT = 128 << 20
+
+
+@dataclass(frozen=True)
+class News:
+    """How training stands, for the actors."""
+
+    trained_steps: float = 0.0  # stored decisions whose updates are made
+    update_ratio: float = 0.0
+    finished: bool = False
+
+
+@dataclass
+class _Session:
+    actor: str
+    heard_at: float
+    waiting_steps: int = 0
+
+
+class _Admitted:
+    def callback(self, domain: str, key: bytes) -> bool:
+        return keys.is_admitted(key)
+
+
+class Server:
+    """One thread calls `serve`. Another may publish weights, set `news` and read the counts."""
+
+    def __init__(self, address: Address, *, secure: bool | None = None) -> None:
+        self.address = address
+        self.news = News()
+        self.stored_steps = 0
+        self._store: EpisodeStore | None = None
+        self._weights: tuple[int, bytes] | None = None
+        self._sessions: dict[bytes, _Session] = {}
+        self._complained_at = -SILENT_S
+        self._authenticator: ThreadAuthenticator | None = None
+        self._context = zmq.Context()
+        self._socket = self._context.socket(zmq.ROUTER)
+        try:
+            self._listen(not address.is_loopback if secure is None else secure)
+        except BaseException:
+            self.close()
+            raise
+
+    def attach(self, store: EpisodeStore, stored_steps: int) -> None:
+        self._store, self._codec, self.stored_steps = store, Codec(store.spec), stored_steps
+
+    def publish(self, policy: "PackedPolicy") -> None:
+        weights_id = zlib.crc32(policy.weights)
+        self._weights = weights_id, wire.encode(wire.Weights(weights_id, policy.description, policy.weights))
+
+    def waiting_steps(self) -> dict[str, int]:
+        """For each connected actor, the steps in its spool."""
+        now, sessions = time.monotonic(), list(self._sessions.values())
+        return {s.actor: s.waiting_steps for s in sessions if now - s.heard_at < SILENT_S}
+
+    def serve(self, timeout_s: float, on_first_actor: Callable[[wire.Hello], None] | None = None) -> None:
+        """Answer all that is waiting. `on_first_actor` attaches a store, or raises UserError to refuse."""
+        uploads = []
+        for route, request in self._receive(timeout_s):
+            session = self._sessions.get(route)
+            if isinstance(request, wire.Hello):
+                self._send(route, self._greet(route, request, on_first_actor))
+            elif session is None:
+                self._send(route, wire.Unknown())
+            elif isinstance(request, wire.Upload):
+                session.heard_at, session.waiting_steps = time.monotonic(), request.waiting_steps
+                uploads.append((route, *self._sort(request.records)))
+            elif isinstance(request, wire.Pull):
+                self._send(route, self._weights[1] if self._weights else wire.Unknown())
+            else:
+                say(f"actor {self._sessions.pop(route).actor[:8]} left")
+                self._send(route, wire.Unknown())
+        if uploads:
+            self._commit(uploads)
+
+    def close(self) -> None:
+        self._socket.close(linger=200)
+        if self._authenticator:
+            self._authenticator.stop()
+        self._context.term()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _listen(self, secure: bool) -> None:
+        listener, address = self._socket, self.address
+        listener.maxmsgsize = wire.MAX_REQUEST_BYTES
+        # An actor has one request in flight, so anything more is not worth queueing.
+        listener.rcvhwm = listener.sndhwm = 4
+        listener.ipv6 = address.is_ipv6
+        listener.heartbeat_ivl, listener.heartbeat_timeout = 5_000, 60_000
+        if secure:
+            if (secret := keys.learner_secret()) is None:
+                raise UserError(
+                    f"{address} can be reached from other hosts, so it needs keys. {keys.PAIRING_CURE}"
+                )
+            self._authenticator = ThreadAuthenticator(self._context)
+            self._authenticator.start()
+            self._authenticator.configure_curve_callback("*", _Admitted())
+            listener.curve_secretkey, listener.curve_server = secret, True
+        try:
+            # ZeroMQ binds to addresses, not to host names.
+            host = address.host if address.is_ipv6 else socket.gethostbyname(address.host)
+            listener.bind(Address(host, address.port).endpoint)
+        except (zmq.ZMQError, OSError, UnicodeError) as error:
+            if getattr(error, "errno", None) == errno.EADDRINUSE:
+                raise UserError(
+                    f"port {address.port} is already in use. Stop the other learner, or pass --bind with "
+                    "another port."
+                ) from None
+            raise UserError(
+                f"cannot listen on {address}: {error}. Give --bind an address of this host."
+            ) from None
+
+    def _receive(self, timeout_s: float) -> list[tuple[bytes, wire.Request]]:
+        requests, total = [], 0
+        for index in range(_MAX_MESSAGES_A_COMMIT):
+            if total > _MAX_BYTES_A_COMMIT or not self._socket.poll(0 if index else round(timeout_s * 1000)):
+                break
+            route, *frames = self._socket.recv_multipart()
+            try:
+                if len(frames) != 1:
+                    raise wire.BadMessage("it has more than one frame")
+                total += len(frames[0])
+                requests.append((route, wire.decode_request(frames[0])))
+            except wire.BadMessage as error:
+                self._complain(f"refused a message: {error}")
+                self._send(route, wire.Refused(f"the learner cannot read this actor's message: {error}"))
+        return requests
+
+    def _greet(
+        self, route: bytes, hello: wire.Hello, on_first_actor: Callable[[wire.Hello], None] | None
+    ) -> wire.Reply:
+        try:
+            if self._store is None and on_first_actor:
+                on_first_actor(hello)
+            assert self._store is not None
+            self._store.require(hello.spec, "Give the actor that task, or the learner another run=DIR.")
+        except UserError as refusal:
+            self._complain(f"refused actor {hello.actor[:8]}: {refusal}")
+            return wire.Refused(f"the learner refused this actor: {refusal}")
+        now = time.monotonic()
+        if hello.actor not in self.waiting_steps():
+            say(f"actor {hello.actor[:8]} connected, running {hello.spec.name}")
+        self._sessions = {
+            **{
+                r: s
+                for r, s in self._sessions.items()
+                if s.actor != hello.actor and now - s.heard_at < _FORGET_S
+            },
+            route: _Session(hello.actor, now),
+        }
+        return wire.Welcome(self._store.id, self._store.record_count())
+
+    def _sort(self, records: list[Record]) -> tuple[list[tuple[Record, bool]], list[Key]]:
+        """Sound records, each with whether it is a step, and the keys of the others."""
+        sound, rejected = [], []
+        for record in records:
+            try:
+                sound.append((record, isinstance(self._codec.check(record), Step)))
+            except DamagedRecord as damage:
+                self._complain(f"refused a record: {damage}")
+                rejected.append((record.episode, record.position))
+        return sound, rejected
+
+    def _commit(self, uploads: list[tuple[bytes, list[tuple[Record, bool]], list[Key]]]) -> None:
+        assert self._store is not None
+        arrived = [pair for _, sound, _ in uploads for pair in sound]
+        if arrived:
+            fresh = self._store.append([record for record, _ in arrived])
+            self.stored_steps += sum(
+                is_step and new for (_, is_step), new in zip(arrived, fresh, strict=True)
+            )
+        news, weights, count = self.news, self._weights, self._store.record_count()
+        for route, sound, rejected in uploads:
+            ack = wire.Ack(
+                stored=[(record.episode, record.position) for record, _ in sound],
+                rejected=rejected,
+                records=count,
+                weights=weights[0] if weights else None,
+                weights_bytes=len(weights[1]) if weights else 0,
+                backlog=max(self.stored_steps - news.trained_steps, 0.0),
+                update_ratio=news.update_ratio,
+                finished=news.finished,
+            )
+            self._send(route, ack)
+
+    def _send(self, route: bytes, reply: wire.Reply | bytes) -> None:
+        """A ROUTER never blocks: it drops what a peer will not take, and the peer asks again."""
+        self._socket.send_multipart(
+            [route, reply if isinstance(reply, bytes) else wire.encode(reply)], copy=False
+        )
+
+    def _complain(self, text: str) -> None:
+        if time.monotonic() - self._complained_at >= 1.0:
+            self._complained_at = time.monotonic()
+            say(text)

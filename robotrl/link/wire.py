@@ -1,0 +1,127 @@
+"""The messages. Each is one frame: a magic word, the protocol version, then MessagePack."""
+
+from typing import Annotated, Any
+
+import msgspec
+
+from robotrl.data.records import Key, Record
+from robotrl.errors import UserError
+from robotrl.spec import TaskSpec
+
+MAGIC = b"RRL"
+VERSION = 1
+MAX_REQUEST_BYTES = 64 << 20
+MAX_REPLY_BYTES = 1 << 30
+
+Name = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-zA-Z_\-]{1,64}\Z")]
+Size = Annotated[int, msgspec.Meta(ge=0, lt=2**62)]
+
+
+class Message(msgspec.Struct, tag=str.lower, frozen=True):
+    pass
+
+
+class Hello(Message, frozen=True):
+    """Opens each connection."""
+
+    actor: Name
+    spec: TaskSpec
+    origin: dict[str, Any]
+
+
+class Upload(Message, frozen=True):
+    """With no records, it only asks for news."""
+
+    records: list[Record]
+    waiting_steps: Size = 0  # still in the spool behind these
+
+
+class Pull(Message, frozen=True):
+    pass
+
+
+class Bye(Message, frozen=True):
+    pass
+
+
+class Welcome(Message, frozen=True):
+    store: str
+    records: Size
+
+
+class Ack(Message, frozen=True):
+    stored: list[Key]
+    rejected: list[Key]
+    records: Size
+    # Changes whenever new weights are published. None until the first.
+    weights: int | None = None
+    weights_bytes: Size = 0
+    # Stored decisions whose updates are still to be made.
+    backlog: float = 0.0
+    update_ratio: float = 0.0
+    finished: bool = False
+
+
+class Weights(Message, frozen=True):
+    id: int
+    description: bytes
+    weights: bytes
+
+
+class Unknown(Message, frozen=True):
+    """The learner does not know this connection, as after a restart. Say hello again."""
+
+
+class Refused(Message, frozen=True):
+    reason: str
+
+
+Request = Hello | Upload | Pull | Bye
+Reply = Welcome | Ack | Weights | Unknown | Refused
+
+
+class BadMessage(ValueError):
+    pass
+
+
+class OtherVersion(BadMessage):
+    pass
+
+
+_PREFIX = MAGIC + bytes([VERSION])
+_requests = msgspec.msgpack.Decoder(Request)
+_replies = msgspec.msgpack.Decoder(Reply)
+
+
+def encode(message: Request | Reply) -> bytes:
+    frame = _PREFIX + msgspec.msgpack.encode(message)
+    # ZeroMQ would drop the connection without a word.
+    limit = MAX_REQUEST_BYTES if isinstance(message, Request) else MAX_REPLY_BYTES
+    if len(frame) > limit:
+        raise UserError(
+            f"a message of {len(frame) >> 20} MB passes the link's {limit >> 20} MB. Use smaller sizes."
+        )
+    return frame
+
+
+def decode_request(frame: bytes) -> Request:
+    request: Request = _decode(frame, _requests)
+    return request
+
+
+def decode_reply(frame: bytes) -> Reply:
+    reply: Reply = _decode(frame, _replies)
+    return reply
+
+
+def _decode(frame: bytes, decoder: msgspec.msgpack.Decoder[Any]) -> Any:
+    if len(frame) < len(_PREFIX) or not frame.startswith(MAGIC):
+        raise BadMessage("it is not a robotrl message")
+    if (version := frame[len(MAGIC)]) != VERSION:
+        raise OtherVersion(
+            f"the other side speaks protocol {version}, and this side {VERSION}. Match their versions."
+        )
+    try:
+        return decoder.decode(memoryview(frame)[len(_PREFIX) :])
+    except (msgspec.DecodeError, UserError, UnicodeError, RecursionError, OverflowError) as error:
+        raise BadMessage(f"it is malformed: {error}") from None

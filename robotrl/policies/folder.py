@@ -1,0 +1,109 @@
+"""The policy folder: a description and weights, which together are enough to act."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from robotrl import registry
+from robotrl.agents.contracts import Policy
+from robotrl.config.settings import parse_settings, to_values
+from robotrl.errors import CheckFailed, UserError
+from robotrl.files import write_atomically
+from robotrl.policies.tensor_files import all_finite, pack_tensors, read_tensors, require_known_format
+from robotrl.spec import TaskSpec
+
+FORMAT = 1
+DESCRIPTION_FILE = "policy.json"
+WEIGHTS_FILE = "weights.safetensors"
+_CURE = "Copy the policy again, or resume its run, which writes it anew."
+
+
+class _Versioned(msgspec.Struct):
+    format: int
+
+
+class Description(msgspec.Struct):
+    format: int
+    kind: str
+    agent: str
+    architecture: dict[str, Any]
+    spec: TaskSpec
+    origin: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class PackedPolicy:
+    """The two files' contents, as they rest in a folder and as they cross the link."""
+
+    description: bytes
+    weights: bytes
+
+    def write(self, folder: Path, *, durable: bool = True) -> None:
+        write_atomically(folder / WEIGHTS_FILE, self.weights, durable=durable)
+        write_atomically(folder / DESCRIPTION_FILE, self.description, durable=durable)
+
+
+def pack_policy(policy: Policy, agent: str, origin: dict[str, Any], version: int) -> PackedPolicy:
+    weights = policy.state_dict()
+    if not all_finite(weights):
+        raise CheckFailed(
+            "training diverged: the policy's weights are not finite, and were not published. The last good "
+            "checkpoint is kept. Lower agent.learning_rate, or scale the rewards down."
+        )
+    description = Description(FORMAT, policy.kind, agent, to_values(policy.architecture), policy.spec, origin)
+    text = msgspec.json.format(msgspec.json.encode(description))
+    return PackedPolicy(text + b"\n", pack_tensors(weights, {"version": version}, FORMAT))
+
+
+def find_policy(path: str | Path) -> Path:
+    """`path` is a run, or a policy folder."""
+    given = Path(path).expanduser()
+    for folder in (given / "policy", given):
+        if (folder / DESCRIPTION_FILE).is_file():
+            return folder
+    raise UserError(f"{path} holds no policy. Name the run folder of `robotrl train` or `robotrl learner`.")
+
+
+def read_description(folder: Path) -> Description:
+    path = folder / DESCRIPTION_FILE
+    try:
+        text = path.read_bytes().decode("utf-8-sig")
+        require_known_format(path, "policy", msgspec.json.decode(text, type=_Versioned).format, FORMAT)
+        return msgspec.json.decode(text, type=Description)
+    except (OSError, UnicodeError, msgspec.DecodeError, RecursionError) as error:
+        raise UserError(f"cannot read {path}: {error}. {_CURE}") from None
+
+
+def build_policy(description: Description) -> Policy:
+    cls = registry.load("policy", description.kind)
+    policy: Policy = cls(description.spec, parse_settings(cls.Architecture, description.architecture))
+    return policy
+
+
+def load_weights(policy: Policy, folder: Path) -> int:
+    """Returns their version: the number of updates behind them."""
+    path = folder / WEIGHTS_FILE
+    weights, note = read_tensors(path, "policy", FORMAT, _CURE)
+    if not all_finite(weights):
+        raise UserError(f"{path} holds weights that are not finite. {_CURE}")
+    try:
+        policy.load_state_dict(weights)
+        return int(note["version"])
+    except (RuntimeError, KeyError, TypeError, ValueError):
+        raise UserError(f"{path} does not fit the {DESCRIPTION_FILE} beside it. {_CURE}") from None
+
+
+@dataclass(frozen=True)
+class StoredPolicy:
+    policy: Policy
+    description: Description
+    version: int
+
+
+def read_policy(path: str | Path) -> StoredPolicy:
+    folder = find_policy(path)
+    description = read_description(folder)
+    policy = build_policy(description)
+    return StoredPolicy(policy, description, load_weights(policy, folder))

@@ -1,0 +1,66 @@
+"""A trained policy in a user's own loop."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from robotrl.agents.contracts import Policy
+from robotrl.errors import UserError
+from robotrl.policies.folder import read_policy
+from robotrl.spec import Array, flatten_keys
+
+
+def load_policy(path: str | Path) -> "LoadedPolicy":
+    """The policy of a run, or of a policy folder."""
+    return LoadedPolicy(read_policy(path).policy)
+
+
+class LoadedPolicy:
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy
+        self._entries = [entry for entry in policy.spec.observations if entry.role == "policy"]
+        self.reset()
+
+    def reset(self) -> None:
+        """Call at the start of each episode."""
+        self._state = self._policy.initial_state(1)
+        self._executed = np.zeros((1, self._policy.spec.action_size), np.float32)
+        self._rng = np.random.default_rng(0)
+
+    def act(self, obs: Any) -> Array:
+        """The deterministic action, in the env's own units.
+
+        `obs` is one observation as the env gives it, or its values flattened in the order of the keys.
+        """
+        spec = self._policy.spec
+        unit, self._state = self._policy.step(
+            self._batched(obs), self._executed, self._state, explore=False, rng=self._rng
+        )
+        if not np.isfinite(unit).all():
+            raise UserError("the observation is so large that the action is not finite. Check its units.")
+        action = spec.to_env_units(unit)
+        self._executed = spec.to_unit_range(action)
+        return action[0] if spec.action_shape is None else action.reshape(spec.action_shape)
+
+    def _batched(self, obs: Any) -> dict[str, Array]:
+        entries = self._entries
+        try:
+            if isinstance(obs, Mapping):
+                values = flatten_keys(obs)
+                parts = [values[entry.key] for entry in entries]
+            else:
+                parts = np.split(np.ravel(obs), np.cumsum([entry.size for entry in entries[:-1]], dtype=int))
+            batched = {
+                entry.key: np.asarray(part, np.uint8 if entry.is_image else np.float32).reshape(
+                    1, *entry.shape
+                )
+                for entry, part in zip(entries, parts, strict=True)
+            }
+        except (KeyError, ValueError, TypeError) as error:
+            expected = ", ".join(map(str, entries))
+            raise UserError(f"this policy takes one observation with {expected} ({error}).") from None
+        if not all(np.isfinite(part).all() for part in batched.values()):
+            raise UserError("the observation is not finite (NaN or infinity), so no action is safe.")
+        return batched

@@ -1,0 +1,59 @@
+"""Safetensors files with a JSON note and a checksum inside, so that one atomic write replaces all three."""
+
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from robotrl.errors import UserError
+
+
+class _Header(msgspec.Struct):
+    format: int
+    checksum: int = 0
+    note: dict[str, Any] = {}
+
+
+def all_finite(tensors: Mapping[str, Tensor]) -> bool:
+    return all(bool(tensor.isfinite().all()) for tensor in tensors.values() if tensor.is_floating_point())
+
+
+def pack_tensors(tensors: Mapping[str, Tensor], note: dict[str, Any], version: int) -> bytes:
+    copies = {name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
+    header = _Header(version, _checksum(copies), note)
+    return safetensors.torch.save(copies, {"robotrl": msgspec.json.encode(header).decode()})
+
+
+def read_tensors(path: Path, noun: str, newest: int, cure: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    try:
+        with safetensors.safe_open(path, framework="pt") as file:
+            header = msgspec.json.decode((file.metadata() or {}).get("robotrl", ""), type=_Header)
+            require_known_format(path, noun, header.format, newest)
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except (OSError, safetensors.SafetensorError, msgspec.DecodeError, RuntimeError) as error:
+        raise UserError(f"cannot read the {noun} {path}: {error}. {cure}") from None
+    if _checksum(tensors) != header.checksum:
+        raise UserError(f"the {noun} {path} is damaged: its checksum does not match. {cure}")
+    return tensors, header.note
+
+
+def require_known_format(path: Path, noun: str, found: int, newest: int) -> None:
+    if found > newest:
+        raise UserError(
+            f"{path} has {noun} format {found}, but this robotrl reads up to {newest}. Upgrade robotrl."
+        )
+
+
+def _checksum(tensors: Mapping[str, Tensor]) -> int:
+    checksum = 0
+    for name in sorted(tensors):
+        checksum = zlib.crc32(name.encode(), checksum)
+        if tensors[name].numel():
+            checksum = zlib.crc32(tensors[name].reshape(-1).view(torch.uint8).numpy().data, checksum)
+    return checksum

@@ -1,0 +1,40 @@
+"""The progress line."""
+
+import time
+from collections.abc import Callable
+
+from robotrl.data.tally import Tally
+from robotrl.messages import on_terminal, say, show_status
+
+
+def progress_text(
+    tally: Tally, target: int | None, update_ratio: float | None, sent: int, stored: int
+) -> str:
+    minutes, success, recent_return = tally.robot_minutes, tally.autonomous_success, tally.recent_return
+    parts = [
+        f"{tally.env_steps}{'' if target is None else f'/{target}'} steps",
+        minutes is not None and f"{minutes:.1f} robot min",
+        success is not None and f"autonomous success {success:.0%}",
+        success is None and recent_return is not None and f"return {recent_return:.1f}",
+        f"intervened {tally.intervention_share:.0%}",
+        update_ratio is not None and f"update ratio {update_ratio:.2f}",
+        f"sent {sent}, stored {stored}",
+    ]
+    return " | ".join(part for part in parts if part)
+
+
+class ProgressLine:
+    """Redrawn in place on a terminal; a line every few seconds in a log."""
+
+    def __init__(self, text: Callable[[], str]) -> None:
+        self._text = text
+        self._interval_s = 0.5 if on_terminal() else 10.0
+        self._due = time.monotonic() + 1.0
+
+    def refresh(self) -> None:
+        if (now := time.monotonic()) >= self._due:
+            self._due = now + self._interval_s
+            show_status(self._text())
+
+    def finish(self) -> None:
+        say(self._text())

@@ -1,0 +1,56 @@
+"""Ctrl-C and SIGTERM ask for a clean stop. A second one interrupts whatever is running."""
+
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_POLL_S = 0.02
+
+
+class Stop:
+    """Like threading.Event, but with no lock on which a signal handler could deadlock."""
+
+    def __init__(self) -> None:
+        self._set = False
+        self._at_once = False
+
+    def set(self) -> None:
+        self._set = True
+
+    def is_set(self) -> bool:
+        return self._set
+
+    def wait(self, seconds: float) -> bool:
+        deadline = time.monotonic() + seconds
+        while not self._set and (left := deadline - time.monotonic()) > 0:
+            time.sleep(min(left, _POLL_S))
+        return self._set
+
+    @contextmanager
+    def at_once(self) -> Iterator[None]:
+        """Inside, the first signal already raises KeyboardInterrupt: for long calls such as homing."""
+        self._at_once = True
+        try:
+            yield
+        finally:
+            self._at_once = False
+
+    def _handle(self, *_: object) -> None:
+        interrupt = self._set or self._at_once
+        self._set = True
+        if interrupt:
+            raise KeyboardInterrupt
+
+
+@contextmanager
+def stop_on_signals() -> Iterator[Stop]:
+    stop = Stop()
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    before = {number: signal.signal(number, stop._handle) for number in numbers}
+    try:
+        yield stop
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -1,0 +1,108 @@
+"""Any task of the DeepMind Control suite, observed through its state."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from robotrl.arms.contracts import RobotSettings
+from robotrl.config.settings import PositiveCount
+from robotrl.contracts import StepResult
+from robotrl.errors import UserError, choices_hint
+from robotrl.spec import Array, Observation, ObservationSpec, TaskSpec
+from robotrl_sim.gym import require_simulator
+from robotrl_sim.rendering import opening_gl, prepare_gl
+
+# The few tasks with no time limit of their own get that of all the others.
+EPISODE_STEPS = 1000
+
+
+@dataclass(frozen=True)
+class DmcSettings:
+    id: str
+    action_repeat: PositiveCount = 2
+
+    def build(self, robot: RobotSettings) -> "DmcEnv":
+        require_simulator("dmc", robot)
+        prepare_gl()
+        from dm_control import suite
+
+        tasks = {f"{domain}-{task}": (domain, task) for domain, task in suite.ALL_TASKS}
+        # Papers write cup-catch, pointmass-easy and finger-turn-easy.
+        spellings = {_squeezed(name): name for name in tasks} | {"cupcatch": "ball_in_cup-catch"}
+        name = spellings.get(_squeezed(self.id))
+        if name is None:
+            raise UserError(f"dm_control has no task {self.id!r}. {choices_hint(self.id, tasks)}")
+        # Some tasks draw their model when they load, so that draw is fixed too.
+        return DmcEnv(name, suite.load(*tasks[name], task_kwargs={"random": 0}), self.action_repeat)
+
+
+class DmcEnv:
+    interlock = None
+    reset_seconds = 0.0
+
+    def __init__(self, name: str, env: Any, action_repeat: int) -> None:
+        self._env = env
+        self._steps = 0
+        actions = env.action_spec()
+        # The lqr tasks have no control limits, which dm_control reports as 1e10.
+        low, high = (np.broadcast_to(bound, actions.shape) for bound in (actions.minimum, actions.maximum))
+        unlimited = high - low > 1e9
+        size = sum(math.prod(part.shape) for part in env.observation_spec().values())
+        self.spec = TaskSpec(
+            name=f"dmc/{name}",
+            observations=(ObservationSpec("state", (size,)),),
+            action_low=tuple(np.where(unlimited, -1, low).astype(np.float32).tolist()),
+            action_high=tuple(np.where(unlimited, 1, high).astype(np.float32).tolist()),
+            rate_hz=round(1 / env.control_timestep(), 6),
+            action_repeat=action_repeat,
+            horizon=-(-EPISODE_STEPS // action_repeat),
+        )
+
+    def reset(self, seed: int) -> Observation:
+        self._env.task.random.seed(seed % 2**32)
+        self._steps = 0
+        return _observe(self._env.reset())
+
+    def step(self, action: Array) -> StepResult:
+        from dm_control.rl.control import PhysicsError
+
+        total, before, over = 0.0, self._steps, False
+        while self._steps - before < self.spec.action_repeat and not over:
+            try:
+                result = self._env.step(action)
+            except PhysicsError:
+                # Reported as a value that is not finite, which ends the episode.
+                return StepResult({"state": np.full(self.spec.observations[0].shape, np.nan)}, 0.0)
+            total += float(result.reward)
+            self._steps += 1
+            over = result.last() or self._steps >= EPISODE_STEPS
+        terminated = bool(result.discount == 0)
+        return StepResult(
+            _observe(result), total, terminated, over and not terminated, steps=self._steps - before
+        )
+
+    def render(self) -> Array:
+        physics = self._env.physics
+        with opening_gl():
+            # Shadows and reflections cost ten times the rest in software rendering.
+            flags = {"shadow": False, "reflection": False}
+            physics.model.vis.quality.offsamples = 0
+            picture: Array = physics.render(
+                240, 320, 0 if physics.model.ncam else -1, render_flag_overrides=flags
+            )
+        return picture
+
+    def close(self) -> None:
+        self._env.physics.free()
+
+
+def _observe(result: Any) -> Observation:
+    return {
+        "state": np.concatenate([np.ravel(part) for part in result.observation.values()], dtype=np.float32)
+    }
+
+
+def _squeezed(name: str) -> str:
+    return name.lower().replace("-", "").replace("_", "")

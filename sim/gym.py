@@ -1,0 +1,168 @@
+"""Any Gymnasium env with Box actions, as a task."""
+
+import importlib
+import sys
+import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+from robotrl.arms.contracts import RobotSettings
+from robotrl.config.settings import PositiveCount
+from robotrl.contracts import StepResult
+from robotrl.errors import UserError
+from robotrl.spec import Array, Observation, ObservationSpec, TaskSpec, flatten_keys
+from robotrl_sim.rendering import prepare_gl
+
+
+def require_simulator(task: str, robot: RobotSettings) -> None:
+    if not robot.simulated:
+        raise UserError(f"task={task} is a simulation of its own and cannot drive a robot. Use --robot sim.")
+
+
+@dataclass(frozen=True)
+class GymSettings:
+    id: str
+    # Passed to gymnasium.make.
+    kwargs: dict[str, Any] = field(default_factory=dict)
+    action_repeat: PositiveCount = 1
+
+    def build(self, robot: RobotSettings) -> "GymEnv":
+        require_simulator("gym", robot)
+        prepare_gl()
+        return GymEnv(self._make(), self.action_repeat, self)
+
+    def _make(self, **extra: Any) -> gymnasium.Env[Any, Any]:
+        module, _, name = self.id.rpartition(":")
+        with _blaming(self.id):
+            if module:
+                # Last on the path, so that a file in the working folder shadows nothing.
+                if (folder := str(Path.cwd())) not in sys.path:
+                    sys.path.append(folder)
+                importlib.import_module(module)
+            return gymnasium.make(name, disable_env_checker=True, **{**self.kwargs, **extra})
+
+
+class GymEnv:
+    interlock = None
+    reset_seconds = 0.0
+
+    def __init__(
+        self, env: gymnasium.Env[Any, Any], action_repeat: int = 1, made_by: GymSettings | None = None
+    ):
+        if not isinstance(env, gymnasium.Env):
+            raise UserError(f"env must be a task name or a single Gymnasium env, not {type(env).__name__}.")
+        self._env, self._made_by = env, made_by
+        registered = env.spec
+        self._name = registered.id if registered else type(env.unwrapped).__name__
+        actions = self._actions = _checked_actions(self._name, env.action_space)
+        limit = registered.max_episode_steps if registered else None
+        period_s = getattr(env.unwrapped, "dt", None)
+        self.spec = TaskSpec(
+            name=f"gym/{self._name}",
+            observations=_describe(self._name, env.observation_space),
+            action_low=tuple(actions.low.astype(np.float32).ravel().tolist()),
+            action_high=tuple(actions.high.astype(np.float32).ravel().tolist()),
+            action_shape=None if len(actions.shape) == 1 else tuple(map(int, actions.shape)),
+            rate_hz=round(1 / period_s, 6) if isinstance(period_s, float) and period_s > 0 else None,
+            action_repeat=action_repeat,
+            horizon=-(-limit // action_repeat) if limit else None,
+        )
+
+    def settings(self) -> dict[str, Any] | None:
+        """The task settings that make this env again, if its id alone does."""
+        registered = self._env.spec
+        known = gymnasium.registry.get(registered.id) if registered else None
+        if not (registered and known) or registered.additional_wrappers != known.additional_wrappers:
+            return None
+        kwargs = {
+            k: v for k, v in registered.kwargs.items() if k != "render_mode" and v is not known.kwargs.get(k)
+        }
+        if registered.max_episode_steps != known.max_episode_steps:
+            kwargs["max_episode_steps"] = registered.max_episode_steps
+        if not all(isinstance(value, bool | int | float | str | None) for value in kwargs.values()):
+            return None
+        return {"name": "gym", "id": registered.id, "kwargs": kwargs}
+
+    def prepare_rendering(self) -> None:
+        """Gymnasium fixes the render mode when an env is made, and not every env takes one."""
+        if self._made_by and self._env.render_mode != "rgb_array":
+            self._env.close()
+            self._env = self._made_by._make(render_mode="rgb_array")
+
+    def reset(self, seed: int) -> Observation:
+        with _blaming(self._name):
+            return self._observe(self._env.reset(seed=seed)[0])
+
+    def step(self, action: Array) -> StepResult:
+        space, total, steps = self._actions, 0.0, 0
+        # Rounding the bounds to float32 may have widened them.
+        given = np.minimum(np.maximum(action.astype(space.dtype).reshape(space.shape), space.low), space.high)
+        terminated = truncated = False
+        with _blaming(self._name):
+            while steps < self.spec.action_repeat and not (terminated or truncated):
+                raw, reward, terminated, truncated, info = self._env.step(given.copy())
+                total += float(np.asarray(reward).item())
+                steps += 1
+            success = info.get("is_success", info.get("success"))
+            observation = self._observe(raw)
+            success = None if success is None else bool(success)
+        return StepResult(observation, total, bool(terminated), bool(truncated), success, steps=steps)
+
+    def render(self) -> Array:
+        with _blaming(self._name):
+            picture = self._env.render()
+        if not isinstance(picture, np.ndarray):
+            raise UserError(f"{self._name} draws no pictures. Leave the video out.")
+        return picture
+
+    def close(self) -> None:
+        self._env.close()
+
+    def _observe(self, raw: Any) -> Observation:
+        values = flatten_keys(raw) if isinstance(raw, Mapping) else {"state": raw}
+        # Copies, since an env may write into the same arrays on its next step.
+        return {e.key: np.array(values[e.key], e.dtype).reshape(e.shape) for e in self.spec.observations}
+
+
+def _checked_actions(name: str, space: spaces.Space[Any]) -> spaces.Box:
+    if not isinstance(space, spaces.Box) or space.dtype is None or space.dtype.kind != "f":
+        raise UserError(
+            f"{name} has the action space {space}, but robotrl needs continuous actions (a Box of floats), "
+            "not discrete ones. Choose a continuous env, such as Pendulum-v1."
+        )
+    if not space.is_bounded():
+        raise UserError(f"{name} has unbounded actions. Give its Box finite `low` and `high`.")
+    return space
+
+
+def _describe(name: str, space: spaces.Space[Any]) -> tuple[ObservationSpec, ...]:
+    parts = flatten_keys(space) if isinstance(space, spaces.Dict) else {"state": space}
+    for key, part in parts.items():
+        if not isinstance(part, spaces.Box | spaces.Discrete | spaces.MultiBinary | spaces.MultiDiscrete):
+            raise UserError(
+                f"{name} observes {key} as {part}, but robotrl needs a Box or a Dict of them. "
+                "Wrap the env in gymnasium.wrappers.FlattenObservation."
+            )
+    return tuple(ObservationSpec(key, tuple(map(int, p.shape)), p.dtype.name) for key, p in parts.items())
+
+
+@contextmanager
+def _blaming(name: str) -> Iterator[None]:
+    """An env's own exception becomes one line that says where it was raised."""
+    try:
+        yield
+    except gymnasium.error.Error as error:
+        raise UserError(f"cannot use the env {name}: {error} Check task.id.") from error
+    except Exception as error:
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        raise UserError(
+            f"the env {name} raised {type(error).__name__}: {error} ({place.filename}, line {place.lineno}). "
+            "Check task.id and task.kwargs, or fix the env."
+        ) from error

@@ -99,6 +99,21 @@ class RobotSettings(Protocol):
         """Moves nothing. Raises UserError, with the reason, if it cannot give what the task needs."""
 
 
+@dataclass(frozen=True)
+class Verdict:
+    reward: float
+    success: bool
+    failure: bool = False
+
+
+@runtime_checkable
+class Referee(Protocol):
+    """An `Arm` is also this when its robot judges episodes, as a ROS 2 one does by topic."""
+
+    def verdict(self) -> Verdict:
+        """The present reward, and whether success or failure was called since the last `home`."""
+
+
 @runtime_checkable
 class Props(Protocol):
     """The truth about a scene. A simulated `Robot` is also this, for the objects in `Needs.objects`."""

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import ArrayLike
 
-from robotrl.arms.contracts import ArmState, Gripper, Robot, RobotSettings
+from robotrl.arms.contracts import ArmState, Gripper, Referee, Robot, RobotSettings, Verdict
 from robotrl.arms.settings import ArmTaskSettings, random_rotation
 from robotrl.contracts import Interlock, MotionStopped, StepResult
 from robotrl.errors import UserError
@@ -39,11 +39,16 @@ class ArmTask(Protocol):
 
 
 class ArmEnv:
-    """The reward is 1 on the step that succeeds, which ends the episode, and 0 on every other."""
+    """The reward is 1 on the step that succeeds, which ends the episode, and 0 on every other.
 
-    def __init__(self, task: ArmTask, settings: ArmTaskSettings, robot: RobotSettings) -> None:
+    When `refereed`, the robot's verdict gives the reward and ends the episode instead.
+    """
+
+    def __init__(
+        self, task: ArmTask, settings: ArmTaskSettings, robot: RobotSettings, *, refereed: bool = False
+    ) -> None:
         needs = settings.needs(task.name, task.objects)
-        self._task, self._settings = task, settings
+        self.task, self._settings = task, settings
         self._nominal_reset = self._start = settings.nominal_reset()
         self._grip = Gripper.OPEN
         self._steps = 0
@@ -52,6 +57,7 @@ class ArmEnv:
         self.reset_seconds = 0.0
         self.robot = robot.open(needs)
         try:
+            self._referee = _referee(self.robot) if refereed else None
             self._cameras = {name: self.robot.cameras[name] for name in needs.cameras if settings.pixels}
             self.spec = self._describe(needs.cameras)
         except BaseException:
@@ -78,7 +84,7 @@ class ArmEnv:
                 before.pose.angle_to(self._start) / HOMING_SPEED_RAD_PER_S,
             )
         self._grip, self._steps = Gripper.OPEN, 0
-        self._task.start(self.robot, self._start, rng)
+        self.task.start(self.robot, self._start, rng)
         _, fault = self._observe()
         self._stop_reset_on(fault)
         return self._observation
@@ -92,16 +98,19 @@ class ArmEnv:
             late_s = self.robot.advance(1 / self._settings.rate_hz)
             success, fault = self._observe()
         self._steps += 1
-        success = success and fault is None
-        truncated = not success and (fault is not None or self._steps >= self._settings.episode_steps)
-        if success or truncated:
+        verdict = self._referee.verdict() if self._referee else Verdict(float(success), success)
+        if fault is not None:
+            verdict = Verdict(0.0, success=False)
+        terminated = verdict.success or verdict.failure
+        truncated = not terminated and (fault is not None or self._steps >= self._settings.episode_steps)
+        if terminated or truncated:
             arm.hold()
         return StepResult(
             self._observation,
-            reward=float(success),
-            terminated=success,
+            reward=verdict.reward,
+            terminated=terminated,
             truncated=truncated,
-            success=success,
+            success=verdict.success,
             fault=fault,
             late_s=late_s,
         )
@@ -116,13 +125,13 @@ class ArmEnv:
         # Add the step to the measured pose, not to the last target, so the target cannot wind up in contact.
         unit = np.minimum(np.maximum(action, -1.0), 1.0, dtype=np.float64)
         shift = unit[:3] * self._settings.step_m
-        if self._task.rotation:
+        if self.task.rotation:
             return measured.moved_by(np.concatenate([shift, unit[3:6] * self._settings.step_rad]))
         # With no action to correct it, an orientation taken from the measured pose would drift.
         return Pose(measured.position + shift, self._start.quaternion)
 
     def _gripper(self, action: Array) -> Gripper:
-        if not self._task.gripper or abs(action[-1]) <= GRIPPER_THRESHOLD:
+        if not self.task.gripper or abs(action[-1]) <= GRIPPER_THRESHOLD:
             return Gripper.STAY
         self._grip = Gripper.OPEN if action[-1] > 0 else Gripper.CLOSE
         return self._grip
@@ -133,7 +142,7 @@ class ArmEnv:
         fault = _fault(state)
         if fault is not None and not _is_finite(state):
             return False, fault
-        own, success = self._task.observe(self.robot, state.pose)
+        own, success = self.task.observe(self.robot, state.pose)
         values = {**self._arm_values(state), **own}
         observation = {key: np.array(value, np.float32) for key, value in values.items()}
         for name, camera in self._cameras.items():
@@ -148,10 +157,10 @@ class ArmEnv:
             "tool_position": state.pose.position,
             "tool_velocity": state.twist[:3],
         }
-        if self._task.rotation:
+        if self.task.rotation:
             values["tool_rotation"] = rotation_between(self._nominal_reset.quaternion, state.pose.quaternion)
             values["tool_angular_velocity"] = state.twist[3:]
-        if self._task.gripper:
+        if self.task.gripper:
             values["gripper_width"] = [state.gripper_width_m]
             values["gripper_command"] = [self._grip]
         values["tool_wrench"] = state.wrench
@@ -163,7 +172,7 @@ class ArmEnv:
             raise MotionStopped(fault)
 
     def _describe(self, cameras: dict[str, dict[str, Any]]) -> TaskSpec:
-        task, settings = self._task, self._settings
+        task, settings = self.task, self._settings
         names = ["x", "y", "z"]
         observations = [ObservationSpec("tool_position", (3,)), ObservationSpec("tool_velocity", (3,))]
         details: dict[str, Any] = {"step_m": settings.step_m, **task.details}
@@ -195,6 +204,15 @@ class ArmEnv:
             horizon=settings.episode_steps,
             details=details,
         )
+
+
+def _referee(robot: Robot) -> Referee:
+    if not isinstance(robot.arm, Referee):
+        raise UserError(
+            "task.reward=topic needs --robot ros2, with a reward, success or failure topic in its map. "
+            "Add one, or choose another reward."
+        )
+    return robot.arm
 
 
 def _is_finite(state: ArmState) -> bool:

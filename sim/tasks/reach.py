@@ -22,12 +22,13 @@ GOAL_SHARE = 0.8
 
 @dataclass(frozen=True)
 class ReachSettings(ArmTaskSettings):
-    # None draws a goal for each episode or, with reward=button, has none.
+    # None draws a goal for each episode or, with any other reward, has none.
     goal: PoseSettings | None = None
     tolerance_m: Positive = 0.02
     tolerance_rad: Positive = 0.1
     # With "button" the env never rewards: the actor turns the operator's success button into the reward.
-    reward: Literal["goal", "button"] = "goal"
+    # With "topic" a ROS 2 robot's map gives it.
+    reward: Literal["goal", "button", "topic"] = "goal"
     # Add rx, ry, rz or the gripper to the action.
     rotation: bool = False
     gripper: bool = False
@@ -67,7 +68,7 @@ class ReachSettings(ArmTaskSettings):
         return None if self.goal is None else self.goal.pose(self.nominal_reset().quaternion, "task.goal")
 
     def build(self, robot: RobotSettings) -> ArmEnv:
-        return ArmEnv(Reach(self), self, robot)
+        return ArmEnv(Reach(self), self, robot, refereed=self.reward == "topic")
 
 
 class Reach:

@@ -1,0 +1,79 @@
+"""Publishes an action's commands."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from robotrl.errors import UserError
+from robotrl_controllers.poses import Pose
+from robotrl_hardware.ros2.node import Node, ros_type
+
+# A few guard ticks, so that a trajectory controller always has somewhere to go.
+_TRAJECTORY_NS = 20_000_000
+
+
+def build_message(
+    type_name: str, values: ArrayLike, stamp: Any = None, frame: str = "", joints: Sequence[str] = ()
+) -> Any:
+    """A pose is its position, then (w, x, y, z). A twist or wrench is its linear part, then its angular."""
+    message, numbers = ros_type(type_name)(), np.array(values, np.float64, ndmin=1).tolist()
+    match type_name:
+        case "PoseStamped":
+            _fill(message.pose.position, "xyz", numbers[:3])
+            _fill(message.pose.orientation, "wxyz", numbers[3:])
+        case "Twist" | "TwistStamped":
+            twist = getattr(message, "twist", message)
+            _fill(twist.linear, "xyz", numbers[:3])
+            _fill(twist.angular, "xyz", numbers[3:])
+        case "WrenchStamped":
+            _fill(message.wrench.force, "xyz", numbers[:3])
+            _fill(message.wrench.torque, "xyz", numbers[3:])
+        case "JointState":
+            message.name, message.position = list(joints), numbers
+        case "JointTrajectory":
+            point = ros_type("JointTrajectoryPoint")(positions=numbers)
+            point.time_from_start.nanosec = _TRAJECTORY_NS
+            message.joint_names, message.points = list(joints), [point]
+            return message  # Its stamp stays zero, which means "start now" whatever the robot's clock says.
+        case "Float32" | "Float64":
+            (message.data,) = numbers
+        case _:
+            message.data = numbers
+    if hasattr(message, "header"):
+        message.header.stamp, message.header.frame_id = stamp, frame
+    return message
+
+
+def pose_values(pose: Pose) -> ArrayLike:
+    return np.concatenate([pose.position, pose.quaternion])
+
+
+class Outlet:
+    def __init__(self, node: Node, topic: str, type_name: str, joints: Sequence[str] = ()) -> None:
+        self._node, self._topic, self._type, self._joints = node, topic, type_name, joints
+        self._publisher = node.publisher(topic, type_name)
+
+    def send(self, values: ArrayLike, frame: str = "") -> None:
+        if not np.isfinite(values).all():
+            raise UserError(f"a command for {self._topic} was not finite, and was not sent. Check the map.")
+        self._publisher.publish(build_message(self._type, values, self._node.stamp(), frame, self._joints))
+
+    def trouble(self) -> str | None:
+        if self._node.has_rival(self._topic):
+            return f"another robotrl process commands {self._topic}. Stop it, or wait if it was just killed"
+        return None if self._publisher.get_subscription_count() else f"nothing listens on {self._topic}"
+
+    def not_ready(self) -> str | None:
+        subscribers = self._node.subscribers(self._topic, self._type)
+        if self._publisher.get_subscription_count():
+            return None
+        if subscribers:
+            return f"the subscriber of {self._topic} does not match. Give it volatile QoS with no deadline"
+        return f"nothing listens on {self._topic}. {self._node.hint(self._topic)}"
+
+
+def _fill(part: Any, names: str, numbers: list[float]) -> None:
+    for name, number in zip(names, numbers, strict=True):
+        setattr(part, name, number)

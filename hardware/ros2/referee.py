@@ -1,0 +1,54 @@
+"""Reward, success and failure by topic."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from robotrl.arms.contracts import Verdict
+from robotrl_hardware.ros2.node import Inbox, Node
+from robotrl_hardware.ros2.topic_map import TopicMap
+from robotrl_hardware.safety.client import GuardClient
+from robotrl_hardware.safety.driver import Values
+
+# Among the sensors. It is not a plain word, so that it cannot be an observation's name too.
+REWARD = "the reward"
+_OUTCOMES = ("success", "failure")
+
+
+class Outcomes:
+    """The guard's end. It counts true messages, so that one between two steps is not missed."""
+
+    def __init__(self, node: Node, topics: TopicMap) -> None:
+        entries = {key: getattr(topics, key) for key in _OUTCOMES}
+        self._inboxes = {
+            key: Inbox(node, entry.topic, "Bool", reliable=None) for key, entry in entries.items() if entry
+        }
+        self._counts = dict.fromkeys(_OUTCOMES, 0)
+
+    def poll(self) -> Values:
+        for key, inbox in self._inboxes.items():
+            self._counts[key] += sum(bool(message.data) for message in inbox.take())
+        return {key: np.array(count) for key, count in self._counts.items()}
+
+    def absences(self) -> Iterator[str | None]:
+        """These topics may be silent for hours, so only a missing publisher shows that one is broken."""
+        return (inbox.absence() for inbox in self._inboxes.values())
+
+
+class TopicReferee:
+    """The actor's end."""
+
+    def __init__(self, guard: GuardClient) -> None:
+        self._guard = guard
+        self.start()
+
+    def start(self) -> None:
+        """What was said before this episode does not count."""
+        self._before = self._guard.read().values
+
+    def verdict(self) -> Verdict:
+        values = self._guard.read().values
+        succeeded, failed = (bool(values[key] > self._before[key]) for key in _OUTCOMES)
+        success = succeeded and not failed
+        reward = float(values[REWARD][0]) if REWARD in values else float(success)
+        return Verdict(reward, success=success, failure=failed)

@@ -1,0 +1,74 @@
+"""The settings of `--robot ros2`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import msgspec
+
+from robotrl.arms.contracts import Camera
+from robotrl.arms.needs import Needs
+from robotrl.errors import UserError
+from robotrl_controllers.limits import SafetyBox
+from robotrl_hardware.ros2.actions import PoseAction
+from robotrl_hardware.ros2.bodies import ArmBody, Body, TopicsBody, TopicsSetup
+from robotrl_hardware.ros2.camera import open_task_cameras
+from robotrl_hardware.ros2.driver import Ros2Driver
+from robotrl_hardware.ros2.node import Node
+from robotrl_hardware.ros2.proxy import RefereedArm, ResettingArm
+from robotrl_hardware.ros2.topic_map import TopicMap, read_map
+from robotrl_hardware.safety.client import GuardClient
+from robotrl_hardware.safety.driver import Driver
+from robotrl_hardware.safety.robot import GuardedRobot, GuardedRobotSettings, ReadOnlyArm
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ros2Settings(GuardedRobotSettings):
+    map: str | None = None
+    # How long every topic and service of the map may take to appear.
+    connect_s: Annotated[float, msgspec.Meta(gt=0, le=100)] = 10.0
+
+    def topic_map(self) -> TopicMap:
+        if not self.map:
+            raise UserError(
+                "--robot ros2 needs a map of the robot's topics. Add robot.map=FILE; "
+                "`robotrl ros2-sim --write-map FILE` writes one to start from."
+            )
+        return read_map(self.map)
+
+    def open(self, needs: Needs) -> GuardedRobot:
+        topics = self.topic_map()
+        if not topics.action(PoseAction):
+            raise UserError(
+                f"{needs.task} steers an arm by its pose, but {self.map} has no action of kind pose. "
+                "Add one, or set task=topics to drive the map's own actions."
+            )
+        robot = super().open(needs)
+        proxy = RefereedArm if topics.has_referee else ResettingArm
+        robot.arm = proxy(robot.interlock, needs.workspace.box(), 1 / needs.rate_hz)
+        return robot
+
+    def open_read_only(self) -> ReadOnlyArm:
+        if "tool_pose" not in self.topic_map().observations:
+            raise UserError(f"{self.map} is not an arm's map. Add an observation named tool_pose.")
+        return super().open_read_only()
+
+    def open_cameras(self, needs: Needs, guard: GuardClient) -> Mapping[str, Camera]:
+        return open_task_cameras(needs.cameras, self.topic_map().images, self.connect_s)
+
+    def driver(self, setup: Mapping[str, Any], *, read_only: bool) -> Driver:
+        topics, stale_s = self.topic_map(), self.watchdog.stale_s
+        if read_only:
+            # It publishes nothing, and works while the robot's controller is switched off.
+            topics = TopicMap(topics.observations, topics.images)
+        node = Node("guard")
+        try:
+            body: Body
+            if "step_m" in setup:
+                body = TopicsBody(node, topics, self.limits, stale_s, TopicsSetup(**setup))
+            else:
+                body = ArmBody(node, topics, self.limits, stale_s, SafetyBox.of(**setup))
+            return Ros2Driver(node, topics, body, self.connect_s)
+        except BaseException:
+            node.close()
+            raise

@@ -1,0 +1,200 @@
+"""`task=topics`: any ROS 2 robot as an env, straight from its map."""
+
+import time
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from robotrl.arms.contracts import Camera, RobotSettings
+from robotrl.arms.needs import Workspace
+from robotrl.config.settings import Positive, PositiveCount, to_values
+from robotrl.contracts import MotionStopped, StepResult
+from robotrl.errors import UserError
+from robotrl.messages import say
+from robotrl.spec import Array, Observation, ObservationSpec, TaskSpec
+from robotrl_hardware.ros2.actions import AXES, GripperAction, JointsAction, PoseAction, TwistAction
+from robotrl_hardware.ros2.bodies import ACTION, OBSERVATION, TopicsSetup
+from robotrl_hardware.ros2.camera import open_task_cameras
+from robotrl_hardware.ros2.referee import TopicReferee
+from robotrl_hardware.ros2.reset import run_reset
+from robotrl_hardware.ros2.settings import Ros2Settings
+from robotrl_hardware.ros2.topic_map import TopicMap
+from robotrl_hardware.safety.client import GuardClient
+
+# The keys of a map's entry that change what its numbers mean. A renamed topic keeps its data.
+_MEANING = ("joints", "exerted_by", "crop", "max", "step", "low", "high", "at_rest", "open", "closed")
+
+
+@dataclass(frozen=True)
+class TopicsSettings:
+    rate_hz: Positive = 10.0
+    episode_steps: PositiveCount = 100
+    # Observe the map's images too.
+    pixels: bool = False
+    # These four are for an action of kind pose, and mean what they do in an arm task.
+    workspace: Workspace | None = None
+    step_m: Positive = 0.025
+    step_rad: Positive = 0.1
+    rotation: bool = False
+
+    def build(self, robot: RobotSettings) -> "TopicsEnv":
+        if not isinstance(robot, Ros2Settings):
+            raise UserError("task=topics is a ROS 2 robot's map. Add --robot ros2 robot.map=FILE.")
+        topics = robot.topic_map()
+        self._check(robot, topics)
+        if topics.images and not self.pixels:
+            say(f"The map's images ({', '.join(topics.images)}) are observed only with task.pixels=true.")
+        return TopicsEnv(self, robot, topics)
+
+    def _check(self, robot: Ros2Settings, topics: TopicMap) -> None:
+        if not topics.actions:
+            raise UserError(f"{robot.map} has no actions, so there is nothing to learn. Add one.")
+        if self.pixels and not topics.images:
+            raise UserError(
+                f"task.pixels is true, but {robot.map} has no image. Add one, or set it to false."
+            )
+        if not self.pixels and not topics.observations:
+            raise UserError(f"{robot.map} observes only images. Set task.pixels=true.")
+        if topics.action(PoseAction) and self.workspace is None:
+            raise UserError(
+                f"{robot.map} has an action of kind pose, which needs task.workspace. Run "
+                "`robotrl calibrate`, and copy the workspace that it writes."
+            )
+        if self.workspace and not topics.action(PoseAction):
+            raise UserError(
+                f"task.workspace bounds only an action of kind pose, and {robot.map} has none. Remove it, "
+                "and keep the robot in bounds by other means."
+            )
+        for name, action in topics.actions.items():
+            for axis, speed in action.max.items() if isinstance(action, TwistAction) else ():
+                key = "speed_m_per_s" if axis in AXES[:3] else "speed_rad_per_s"
+                if speed > (limit := getattr(robot.limits, key)):
+                    raise UserError(
+                        f"{robot.map}, actions.{name}: max.{axis} is {speed:g}, above robot.limits.{key}="
+                        f"{limit:g}. Lower the first or raise the second."
+                    )
+
+
+class TopicsEnv:
+    def __init__(self, settings: TopicsSettings, robot: Ros2Settings, topics: TopicMap) -> None:
+        self._settings, self._topics = settings, topics
+        self._entries = _action_entries(topics, settings.rotation)
+        self._cameras: dict[str, Camera] = {}
+        self._steps = 0
+        self.reset_seconds = 0.0
+        setup = TopicsSetup(to_values(settings.workspace), settings.step_m, settings.step_rad)
+        self.interlock = GuardClient(
+            robot, asdict(setup), 1 / settings.rate_hz, local_fault=self._camera_fault
+        )
+        try:
+            wanted: dict[str, dict[str, Any]] = {name: {} for name in topics.images if settings.pixels}
+            self._cameras = open_task_cameras(wanted, topics.images, robot.connect_s)
+            self._referee = TopicReferee(self.interlock)
+            self.spec = self._describe()
+        except BaseException:
+            self.close()
+            raise
+
+    def reset(self, seed: int) -> Observation:
+        began = time.monotonic()
+        self.interlock.hold()
+        run_reset(self.interlock)
+        self.reset_seconds = time.monotonic() - began
+        observation, fault = self._observe()
+        if fault:
+            raise MotionStopped(fault)
+        self._steps = 0
+        self._referee.start()
+        self.interlock.start_episode()
+        return observation
+
+    def step(self, action: Array) -> StepResult:
+        ends = np.cumsum([len(entries) for entries in self._entries.values()])[:-1]
+        parts = zip(self._entries, np.split(np.asarray(action, np.float64), ends), strict=True)
+        self.interlock.command({ACTION + name: part for name, part in parts})
+        late_s = self.interlock.advance(1 / self._settings.rate_hz)
+        observation, fault = self._observe()
+        verdict = self._referee.verdict()
+        self._steps += 1
+        terminated = (verdict.success or verdict.failure) and not fault
+        truncated = not terminated and (bool(fault) or self._steps >= self._settings.episode_steps)
+        if terminated or truncated:
+            self.interlock.hold()
+        return StepResult(
+            observation,
+            reward=0.0 if fault else verdict.reward,
+            terminated=terminated,
+            truncated=truncated,
+            success=verdict.success and not fault if self._topics.success else None,
+            fault=fault,
+            late_s=late_s,
+        )
+
+    def render(self) -> Array:
+        for camera in self._cameras.values():
+            return camera.read().image
+        raise UserError(
+            "a real robot has no picture without a camera. Set task.pixels=true, or drop the video."
+        )
+
+    def close(self) -> None:
+        self.interlock.close()
+        for camera in self._cameras.values():
+            camera.close()
+
+    def _observe(self) -> tuple[Observation, str | None]:
+        reading = self.interlock.read()
+        observation = {name: reading.values[OBSERVATION + name].copy() for name in self._topics.observations}
+        observation |= {name: camera.read().image for name, camera in self._cameras.items()}
+        return observation, reading.fault or self._camera_fault()
+
+    def _camera_fault(self) -> str | None:
+        return next(filter(None, (camera.read().fault for camera in self._cameras.values())), None)
+
+    def _describe(self) -> TaskSpec:
+        topics, settings = self._topics, self._settings
+        sources: dict[str, Any] = {**topics.observations, **topics.images}
+        observation, _ = self._observe()
+        names = [entry for entries in self._entries.values() for entry in entries]
+        details = {f"map.observations.{key}": _meaning(sources[key]) for key in observation}
+        details |= {f"map.actions.{key}": _meaning(action) for key, action in topics.actions.items()}
+        details["map.actions"] = names
+        if topics.action(PoseAction):
+            details |= {"step_m": settings.step_m, "step_rad": settings.step_rad}
+        return TaskSpec(
+            name="topics",
+            observations=tuple(
+                ObservationSpec(key, value.shape, value.dtype.name, sources[key].role)
+                for key, value in observation.items()
+            ),
+            action_low=(-1.0,) * len(names),
+            action_high=(1.0,) * len(names),
+            gripper_entries=(names.index("gripper"),) if topics.action(GripperAction) else (),
+            action_names=tuple(names),
+            rate_hz=settings.rate_hz,
+            horizon=settings.episode_steps,
+            details=details,
+        )
+
+
+def _action_entries(topics: TopicMap, rotation: bool) -> dict[str, list[str]]:
+    """Input devices steer entries by their names, so only the first pose or twist gets plain axes."""
+    entries: dict[str, list[str]] = {}
+    prefixed = False
+    for name, action in topics.actions.items():
+        if isinstance(action, GripperAction):
+            entries[name] = ["gripper"]
+        elif isinstance(action, PoseAction | TwistAction):
+            axes = action.axes if isinstance(action, TwistAction) else AXES[: 6 if rotation else 3]
+            entries[name] = [f"{name}.{axis}" if prefixed else axis for axis in axes]
+            prefixed = True
+        else:
+            parts = action.range if isinstance(action, JointsAction) else range(len(action.low))
+            entries[name] = [f"{name}.{part}" for part in parts]
+    return entries
+
+
+def _meaning(entry: Any) -> Any:
+    meaning = {key: to_values(getattr(entry, key)) for key in _MEANING if hasattr(entry, key)}
+    return meaning | ({"fields": list(entry.chosen_fields)} if hasattr(entry, "fields") else {})

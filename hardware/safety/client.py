@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import logging
 import socket
 import subprocess
 import sys
@@ -17,13 +16,12 @@ import msgspec
 
 from robotrl.config.settings import to_values
 from robotrl.errors import UserError
+from robotrl.messages import say
 from robotrl_hardware.safety import messages
 from robotrl_hardware.safety.driver import GuardedSettings, Reading, Values
 from robotrl_hardware.safety.frames import read_frames
 from robotrl_hardware.safety.ticks import Ticks
 from robotrl_hardware.safety.watchdog import DISARMED
-
-log = logging.getLogger(__name__)
 
 _OPEN_TIMEOUT_S = 120.0
 _RECOVER_TIMEOUT_S = 30.0
@@ -124,7 +122,7 @@ class GuardClient:
     def blocked(self) -> str | None:
         local_fault = self._local_fault()
         if not local_fault and self._latest is not None and self._latest.report.may_auto_recover:
-            log.warning("Recovering automatically (robot.auto_recoveries) from: %s", self.read().fault)
+            say(f"recovering automatically (robot.auto_recoveries) from: {self.read().fault}")
             self._send_and_wait(messages.AutoRecover())
         if self._gone:
             raise UserError(self._gone)
@@ -132,7 +130,7 @@ class GuardClient:
 
     def enable(self) -> None:
         if (fault := self.read().fault) not in (None, DISARMED) and not self._gone:
-            log.warning("Arming the robot, to clear: %s", fault)
+            say(f"arming the robot, to clear: {fault}")
         self._send_and_wait(messages.Enable())
 
     def hold(self) -> None:

@@ -1,12 +1,6 @@
 """Takes an arm to its reset pose. The guard sets the speed, and stops the arm if these commands stop."""
 
-import contextlib
-import signal
-import threading
 import time
-from collections.abc import Callable, Iterator
-from types import FrameType
-from typing import Any
 
 from robotrl.arms.contracts import Gripper
 from robotrl_controllers.poses import Pose
@@ -26,11 +20,12 @@ _NEAR_M = 0.01
 
 def go_home(guard: GuardClient, home: Pose, period_s: float, *, release: bool) -> None:
     """Returns on arrival, or with a fault set."""
-    with _on_stop_signals(lambda: guard.stop("homing was interrupted")):
+    try:
         if release:
             _release(guard, period_s)
         _travel(guard, home, period_s)
-    guard.hold()
+    finally:
+        guard.hold()
 
 
 def _release(guard: GuardClient, period_s: float) -> None:
@@ -59,24 +54,3 @@ def _travel(guard: GuardClient, home: Pose, period_s: float) -> None:
             return
         guard.command(command_values(home, Gripper.OPEN, homing=True))
         time.sleep(period_s)
-
-
-@contextlib.contextmanager
-def _on_stop_signals(stop: Callable[[], None]) -> Iterator[None]:
-    """An actor may only note Ctrl-C for its next step, and homing is seconds of motion with no step."""
-    previous: dict[int, Any] = {}
-
-    def handle(number: int, frame: FrameType | None) -> None:
-        stop()
-        previous[number](number, frame)
-
-    if threading.current_thread() is threading.main_thread():
-        for number in (signal.SIGINT, signal.SIGTERM):
-            if callable(handler := signal.getsignal(number)):
-                previous[number] = handler
-                signal.signal(number, handle)
-    try:
-        yield
-    finally:
-        for restored, earlier in previous.items():
-            signal.signal(restored, earlier)

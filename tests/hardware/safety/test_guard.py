@@ -16,6 +16,7 @@ import pytest
 from robotrl.arms.contracts import Frame, Gripper
 from robotrl.arms.needs import Needs, Workspace
 from robotrl.errors import UserError
+from robotrl.signals import stop_on_signals
 from robotrl_hardware.safety.driver import Timeouts
 from robotrl_hardware.safety.limits import ArmLimits
 from support.franka_standin import wait_for
@@ -102,7 +103,7 @@ def test_extras_reach_the_actor_whatever_their_size(toy, open_toy):
         assert robot.extras()["frame"].shape == (480, 640, 3) and (robot.extras()["frame"] == shade).all()
 
 
-def test_only_the_interlock_clears_a_fault_and_it_says_so(toy, open_toy, caplog):
+def test_only_the_interlock_clears_a_fault_and_it_says_so(toy, open_toy, capsys):
     robot = open_toy()
     toy.set(fault="reflex: bumped")
     wait_for(lambda: robot.arm.read().fault == "reflex: bumped", "the fault")
@@ -112,10 +113,10 @@ def test_only_the_interlock_clears_a_fault_and_it_says_so(toy, open_toy, caplog)
     assert robot.interlock.blocked() == "reflex: bumped"
     robot.interlock.enable()
     assert robot.interlock.blocked() is None
-    assert toy.names() == ["recover", "recover"] and "reflex: bumped" in caplog.text
+    assert toy.names() == ["recover", "recover"] and "reflex: bumped" in capsys.readouterr().err
 
 
-def test_auto_recovery_waits_for_the_episode_to_end_and_runs_out(toy, open_toy, caplog):
+def test_auto_recovery_waits_for_the_episode_to_end_and_runs_out(toy, open_toy, capsys):
     robot = open_toy(auto_recoveries=1)
     outcomes = []
     for _ in range(2):
@@ -126,7 +127,7 @@ def test_auto_recovery_waits_for_the_episode_to_end_and_runs_out(toy, open_toy, 
         assert "99.0 N" in robot.arm.read().fault
         outcomes.append(robot.interlock.blocked())
     assert outcomes[0] is None and "99.0 N" in outcomes[1]
-    assert "Recovering automatically" in caplog.text
+    assert "recovering automatically" in capsys.readouterr().err
 
 
 def test_a_stale_camera_stops_motion_until_it_is_back_and_the_robot_is_armed(toy, open_toy):
@@ -166,27 +167,20 @@ def test_homing_is_slow_opens_the_gripper_and_stays_in_the_box(toy, open_toy):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_stops_homing_even_if_the_actor_only_notes_it(toy, open_toy, number):
+def test_a_signal_stops_homing(toy, open_toy, number):
     robot = open_toy(limits=ArmLimits(homing_speed_m_per_s=0.01))
-    noted = []
-
-    def note(number, frame):
-        noted.append(number)
 
     def interrupt():
         wait_for(lambda: robot.arm.read().pose.distance_to(START) > 0.001, "homing to start")
         os.kill(os.getpid(), number)
 
-    before = signal.signal(number, note)
-    try:
+    with stop_on_signals() as stop, stop.at_once(), pytest.raises(KeyboardInterrupt):
         threading.Thread(target=interrupt).start()
         robot.arm.home(FAR)
-        assert signal.getsignal(number) is note
-    finally:
-        signal.signal(number, before)
-    assert noted == [number] and robot.arm.read().fault == "homing was interrupted"
     wait_for(lambda: toy.names()[-1] == "hold", "the hold")
-    assert robot.arm.read().pose.distance_to(FAR) > 0.1
+    assert (
+        robot.arm.read().fault is None and robot.arm.read().pose.distance_to(START) < 0.04
+    )  # 5 s, the late limit, is 5 cm
 
 
 def test_a_failing_driver_is_held_closed_and_gone_for_good(toy, open_toy):

@@ -28,6 +28,8 @@ _PLACES = {
         "acceleration": "linear_acceleration",
     },
 }
+# Observations are float32, in which anything larger is infinite.
+_LARGEST = float(np.finfo(np.float32).max)
 
 
 class BadMessage(Exception):
@@ -56,7 +58,7 @@ class Channel:
                     name: decode_field(self.source, name, message) for name in self.source.chosen_fields
                 }
             for name, value in fields.items():
-                if not np.isfinite(value).all():
+                if not (np.abs(value) <= _LARGEST).all():
                     raise BadMessage(f"sent a value that is not finite in its {name}")
                 if self.fields and len(value) != len(self.fields[name]):
                     raise BadMessage(f"changed from {len(self.fields[name])} values to {len(value)}")

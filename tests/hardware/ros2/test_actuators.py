@@ -1,0 +1,79 @@
+"""No sequence of actions gets a command past its limits."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from robotrl_hardware.ros2.actions import ArrayAction, JointsAction, TwistAction
+from robotrl_hardware.ros2.actuators import JointsActuator, RateActuator, array_values, twist_values
+from robotrl_hardware.safety.limits import ArmLimits
+
+seeded = settings(derandomize=True, deadline=None, max_examples=60)
+JOINTS = JointsAction(topic="/a", type="JointState", range={"a": (-0.1, 0.2)}, step=0.05, speed_per_s=2.0)
+TICK_S = 0.005
+
+
+def units(size):
+    return st.lists(st.floats(-1, 1), min_size=size, max_size=size).map(np.array)
+
+
+@seeded
+@given(units(4))
+def test_a_twist_keeps_its_direction_under_the_speed_limits(unit):
+    speeds = {"rz": 1.0, "x": 0.25, "y": 0.25, "rx": 1.0}
+    twist = twist_values(
+        TwistAction(topic="/a", type="Twist", max=speeds, robot_timeout_s=1), ArmLimits(), unit
+    )
+    assert np.linalg.norm(twist[:3]) <= 0.25 + 1e-12 and np.linalg.norm(twist[3:]) <= 1 + 1e-12
+    assert twist[:3] == pytest.approx(0.25 * np.array([*unit[:2], 0]) / max(1, np.linalg.norm(unit[:2])))
+    assert twist[3:] == pytest.approx(np.array([unit[2], 0, unit[3]]) / max(1, np.linalg.norm(unit[2:])))
+
+
+def test_an_array_is_slowed_towards_rest_repeated_inside_the_timeout_and_then_left_alone():
+    action = ArrayAction(
+        topic="/a", type="Float64MultiArray", low=(0,), high=(10,), rest=(2,), robot_timeout_s=0.1
+    )
+    sent = []
+    actuator = RateActuator(sent.append, lambda unit: array_values(action, unit), 1, action.robot_timeout_s)
+    actuator.act(np.ones(1), speed=0.5)
+    for _ in range(20):
+        actuator.advance(TICK_S)
+    assert len(sent) >= 4 and np.ravel(sent).tolist() == [6] * len(sent)
+    sent.clear()
+    actuator.hold()
+    actuator.advance(1.0)
+    assert np.ravel(sent).tolist() == [2]
+
+
+@seeded
+@given(
+    start=st.floats(-0.3, 0.4),
+    following=st.floats(0, 1),
+    speed=st.floats(0.1, 1),
+    actions=st.lists(units(1), min_size=1, max_size=25),
+)
+def test_joint_targets_never_jump_wind_up_or_leave_their_range(start, following, speed, actions):
+    measured, sent = np.array([start]), [np.array([start])]
+    actuator = JointsActuator(sent.append, JOINTS, lambda: measured)
+    for unit in actions:
+        actuator.act(unit, speed)
+        for _ in range(10):
+            actuator.advance(TICK_S)
+            assert abs(sent[-1] - measured) <= JOINTS.step + 1e-12
+            measured = measured + following * (sent[-1] - measured)
+    targets = np.ravel(sent)
+    assert np.abs(np.diff(targets)).max() <= speed * JOINTS.speed_per_s * TICK_S + 1e-12
+    outside = np.abs(targets - np.clip(targets, -0.1, 0.2))
+    assert (np.diff(outside) <= 1e-12).all()
+
+
+def test_joints_with_stale_positions_keep_their_last_target():
+    sent, readings = [], [np.zeros(1)]
+    actuator = JointsActuator(sent.append, JOINTS, lambda: readings[-1])
+    actuator.act(np.ones(1), 1.0)
+    actuator.advance(TICK_S)
+    readings.append(None)
+    actuator.advance(TICK_S)
+    actuator.hold()
+    assert np.ravel(sent).tolist() == [0.01]

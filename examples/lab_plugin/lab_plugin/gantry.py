@@ -5,9 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lab_plugin.vendor import GantryController
-from robotrl.arms.contracts import ArmState, Gripper
-from robotrl_controllers.poses import Pose
-from robotrl_hardware.safety.robot import GuardedRobotSettings
+from robotrl import ArmState, Gripper, GuardedRobotSettings, Pose
 
 POINTING_DOWN = (0, 1, 0, 0)
 

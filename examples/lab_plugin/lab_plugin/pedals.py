@@ -4,9 +4,7 @@ import os
 import tty
 from dataclasses import dataclass
 
-from robotrl.contracts import Env, OperatorInput
-from robotrl.errors import UserError
-from robotrl.spec import Observation
+from robotrl import OperatorInput, UserError
 
 
 class Pedals:
@@ -25,7 +23,7 @@ class Pedals:
     def reset(self, seed: int) -> None:
         pass
 
-    def poll(self, observation: Observation) -> OperatorInput:
+    def poll(self, observation: object) -> OperatorInput:
         # Presses wait in the port's buffer, so none is lost between two polls.
         try:
             letters = os.read(self._file, 1024)
@@ -45,7 +43,7 @@ class Pedals:
 class PedalsSettings:
     port: str = "/dev/ttyACM0"
 
-    def build(self, env: Env, *, demonstrating: bool) -> Pedals:
+    def build(self, env: object, *, demonstrating: bool) -> Pedals:
         if demonstrating:
             raise UserError("pedals cannot steer, so they cannot demonstrate. Use another teleop.")
         return Pedals(self.port)

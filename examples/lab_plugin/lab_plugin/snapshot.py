@@ -7,8 +7,7 @@ from pathlib import Path
 
 import cv2
 
-from robotrl.arms.contracts import Frame
-from robotrl.errors import UserError
+from robotrl import Frame, UserError
 
 
 class SnapshotCamera:

@@ -1,10 +1,54 @@
-VENV ?= .venv
+VENV := .venv
 BIN := $(VENV)/bin
+PIP := -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-# mypy cannot follow the package names that pyproject.toml gives to these folders.
-lint:
-	mkdir -p build/packages
-	for name in controllers hardware sim; do ln -sfn ../../$$name build/packages/robotrl_$$name; done
+# A C++ compiler for the update and the export, and software OpenGL for video.
+RUN_PACKAGES := g++ libegl1 libegl-mesa0 libgl1 libgl1-mesa-dri
+TEST_PACKAGES := git iproute2 libhidapi-hidraw0 libosmesa6 libusb-1.0-0 util-linux xvfb
+
+.PHONY: demo install test test-setup lint benchmark
+
+demo: install
+	$(BIN)/robotrl demo
+
+install: $(VENV)/.installed
+	@scripts/system-packages $(RUN_PACKAGES)
+
+test: test-setup
+	$(BIN)/python -m pytest $(ARGS)
+
+test-setup: install $(VENV)/.dev-installed
+	@scripts/system-packages $(TEST_PACKAGES)
+	@scripts/setup-franka-standin
+	@scripts/setup-ros2-venv $(VENV)
+
+# mypy cannot follow the package names that pyproject.toml gives to these folders, so it gets links.
+lint: $(VENV)/.dev-installed
+	@mkdir -p build/packages
+	@for name in controllers hardware sim; do ln -sfn ../../$$name build/packages/robotrl_$$name; done
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmark: install .venv-peers/.installed
+	$(BIN)/python benchmarks/sac_step.py
+	$(BIN)/python benchmarks/sim_speed.py
+	$(BIN)/python benchmarks/control_loop.py
+
+$(VENV)/.installed: pyproject.toml constraints.txt
+	@scripts/make-venv $(VENV)
+	@echo "installing robotrl into $(VENV), which takes a few minutes the first time"
+	$(BIN)/python $(PIP) --editable .
+	@touch $@
+
+# franky-sim only lends its FR3 model to a test, so it stays off the import path.
+$(VENV)/.dev-installed: $(VENV)/.installed
+	$(BIN)/python $(PIP) --editable ".[dev,franka,gamepad,realsense,spacemouse]"
+	$(BIN)/python $(PIP) --no-deps --upgrade --target $(VENV)/peers franky-sim==1.0.4
+	@touch $@
+
+.venv-peers/.installed: benchmarks/peers.txt
+	@scripts/make-venv .venv-peers
+	.venv-peers/bin/python -m pip install --quiet --requirement benchmarks/peers.txt
+	@touch $@

@@ -151,7 +151,7 @@ class TaskSpec:
 
 def flatten_keys(nested: Mapping[str, Any]) -> dict[str, Any]:
     """Nested observations get keys such as "arm/joints"."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in nested.items():
         if isinstance(value, Mapping):
             flat |= {f"{key}/{inner}": item for inner, item in flatten_keys(value).items()}

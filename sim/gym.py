@@ -143,7 +143,7 @@ def _checked_actions(name: str, space: spaces.Space[Any]) -> spaces.Box:
 
 
 def _describe(name: str, space: spaces.Space[Any]) -> tuple[ObservationSpec, ...]:
-    parts = flatten_keys(space) if isinstance(space, spaces.Dict) else {"state": space}
+    parts: dict[str, Any] = flatten_keys(space) if isinstance(space, spaces.Dict) else {"state": space}
     for key, part in parts.items():
         if not isinstance(part, spaces.Box | spaces.Discrete | spaces.MultiBinary | spaces.MultiDiscrete):
             raise UserError(

@@ -106,7 +106,9 @@ def act_for_learner(
 
         def text() -> str:
             news, sent = uplink.client.news, inherited + actor.tally.decisions
-            line = progress_text(actor.tally, steps, news and news.update_ratio, sent, spool.delivered_steps)
+            line = progress_text(
+                actor.tally, steps, news.update_ratio if news else None, sent, spool.delivered_steps
+            )
             return f"{line} | late {actor.late_steps}" if rig.real else line
 
         line = ProgressLine(text)

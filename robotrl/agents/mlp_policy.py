@@ -1,7 +1,6 @@
 """The policy of the model-free agents: a Gaussian, squashed by tanh."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -93,5 +92,3 @@ class MlpPolicy(nn.Module):
             return action
         snapped = action.sign() * (action.abs() > GRIPPER_THRESHOLD)
         return action + torch.where(self.is_gripper, snapped - action, 0).detach()
-
-    __call__: Callable[[Tensor], tuple[Tensor, Tensor]]

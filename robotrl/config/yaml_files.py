@@ -43,8 +43,12 @@ def read_yaml(path: str | Path) -> dict[str, Any]:
 
 
 def write_yaml(path: Path, values: Any) -> None:
-    text = yaml.safe_dump(to_values(values), sort_keys=False, allow_unicode=True, default_flow_style=None)
-    write_atomically(path, text.encode())
+    write_atomically(path, yaml_text(to_values(values)).encode())
+
+
+def yaml_text(values: Any) -> str:
+    """From plain values, or from those of `read_yaml`, whose scalars stay as they were typed."""
+    return yaml.dump(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True, default_flow_style=None)
 
 
 def guess_scalar(text: str) -> Any:
@@ -69,6 +73,15 @@ def _read_text(path: Path) -> str:
         return raw.decode("utf-8-sig")
     except UnicodeDecodeError:
         return raw.decode("cp1252", errors="replace")
+
+
+class _Dumper(yaml.SafeDumper):
+    def represent_data(self, data: Any) -> yaml.Node:
+        if not isinstance(data, Typed):
+            return super().represent_data(data)
+        if isinstance(data.guess, str):
+            return super().represent_data(data.text)
+        return yaml.ScalarNode(self.resolve(yaml.ScalarNode, data.text, (True, False)), data.text)
 
 
 class _Builder:

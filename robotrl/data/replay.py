@@ -90,7 +90,7 @@ class Replay:
             self._tails.pop(number, None)
             del self._numbers[episode]
             if event.reason == "discarded":
-                for slot in np.flatnonzero(self._episode_number == number):
+                for slot in np.flatnonzero(self._episode_number == number).tolist():
                     self._forget(slot)
             return None
         slot = self._claim_slot(demonstration)

@@ -157,7 +157,6 @@ def _top_comment(stored: StoredPolicy, prefix: str, constants: int, width: int) 
     if spec.rate_hz:
         lines.append(f"Call it at {spec.rate_hz / spec.action_repeat:g} Hz.")
     lines.append("An observation that is not finite gives the action nearest to zero.")
-    lines.append(
-        f"Constants: {4 * constants} bytes for each source file that calls it. Buffers: {8 * width} bytes of stack."
-    )
+    lines.append(f"Constants: {4 * constants} bytes for each source file that calls it.")
+    lines.append(f"Buffers: {8 * width} bytes of stack.")
     return "/*\n" + "".join(f" * {comment_text(line)}".rstrip() + "\n" for line in lines) + " */\n"

@@ -52,11 +52,7 @@ class Client:
         self._wake = threading.Event()
         self._closing = False
         self._failure: Exception | None = None
-        self._absent = (
-            f"waiting for a learner at {address}. Start one with `robotrl learner --bind {address}`"
-        )
-        if not address.is_loopback:
-            bind = address if address.is_loopback else f"0.0.0.0:{address.port}"
+        bind = address if address.is_loopback else f"0.0.0.0:{address.port}"
         self._absent = f"waiting for a learner at {address}. Start one with `robotrl learner --bind {bind}`"
         # Why there is no link, or None while there is one.
         self.trouble: str | None = self._absent

@@ -1,0 +1,52 @@
+import pytest
+import torch
+
+from support.agents import build_agent, copy_of_state, random_batch
+
+# Every branch of the update: subsets of an ensemble, entropy in the target, cloning and a gripper.
+SETTINGS = ("agent.critics=3", "agent.entropy_in_target=true")
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+def test_compiled_and_eager_updates_agree(device, capsys):
+    device = torch.device(device)
+    eager, compiled = (build_agent("rlpd", *SETTINGS, device=device, compiled=mode) for mode in (False, True))
+    for seed in range(8):
+        batch = random_batch(eager, seed).to(device)
+        if seed == 4:
+            batch = batch._replace(state=batch.state * torch.nan)
+        expected, found = eager.update(batch), compiled.update(batch)
+        torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-4, equal_nan=True)
+    assert "cannot compile" not in capsys.readouterr().err
+    assert compiled._critic_stage.compiled and compiled._actor_stage.compiled
+    assert found["refused_updates"] == 1
+    torch.testing.assert_close(copy_of_state(compiled), copy_of_state(eager), rtol=1e-3, atol=2e-5)
+
+
+def test_a_second_agent_loads_the_cached_update_and_repeats_it_exactly(capsys):
+    states = []
+    for _ in range(2):
+        capsys.readouterr()
+        agent = build_agent("rlpd", *SETTINGS, compiled=True)
+        for seed in range(4):
+            agent.update(random_batch(agent, seed))
+        states.append(copy_of_state(agent))
+    assert "compil" not in capsys.readouterr().err
+    torch.testing.assert_close(*states, rtol=0, atol=0)
+
+
+def test_without_a_compiler_the_update_says_so_and_runs_eagerly(monkeypatch, capsys):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    eager, fallen_back = (build_agent("bc", compiled=mode) for mode in (False, True))
+    for agent in (eager, fallen_back):
+        agent.update(random_batch(agent, 0))
+    assert "no C++ compiler" in capsys.readouterr().err
+    torch.testing.assert_close(copy_of_state(fallen_back), copy_of_state(eager), rtol=0, atol=0)

@@ -1,0 +1,20 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+# Child processes find the test envs, and leave the second core to their neighbour.
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    filter(None, [str(Path(__file__).parent), os.getenv("PYTHONPATH")])
+)
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+@pytest.fixture(autouse=True)
+def own_host_folder(tmp_path_factory, monkeypatch):
+    """No test sees the developer's keys or calibration, or those of another test."""
+    monkeypatch.setenv("ROBOTRL_HOME", str(tmp_path_factory.mktemp("host")))

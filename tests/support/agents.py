@@ -1,0 +1,52 @@
+"""Small agents, and batches of noise for them."""
+
+import torch
+
+from robotrl.agents.contracts import Setup
+from robotrl.config.compose import compose
+from robotrl.data.batch import Batch
+from robotrl.spec import ObservationSpec, TaskSpec
+
+SPEC = TaskSpec(
+    name="toy",
+    observations=(
+        ObservationSpec("joints", (3,)),
+        ObservationSpec("friction", (2,), role="privileged"),
+        ObservationSpec("goal", (2,)),
+    ),
+    action_low=(-2.0, 0.0, -1.0),
+    action_high=(2.0, 0.5, 1.0),
+    gripper_entries=(2,),
+)
+
+
+def build_agent(name, *words, seed=0, spec=SPEC, **setup):
+    settings = compose(
+        [f"agent={name}", "agent.hidden=[32,32]", "agent.batch_size=32", *words]
+    ).agent_settings()
+    torch.manual_seed(seed)
+    return settings.build(Setup(spec, seed, has_demonstrations=True, **setup))
+
+
+def random_batch(agent, seed):
+    sampling, generator = agent.sampling, torch.Generator().manual_seed(seed)
+    size, window = sampling.batch_size, sampling.window
+    times = 2 if sampling.endpoints_only else window + 1
+
+    def uniform(*shape):
+        return torch.rand(size, *shape, generator=generator) * 2 - 1
+
+    return Batch(
+        state=uniform(times, 5),
+        privileged=uniform(times, 2),
+        images={},
+        actions=uniform(window, 3),
+        rewards=uniform(window),
+        terminated=(uniform(window) > 0.8).float(),
+        valid=torch.ones(size, window),
+        prior=(uniform() > 0).float(),
+    )
+
+
+def copy_of_state(agent):
+    return {name: tensor.clone() for name, tensor in agent.state_dict().items()}

@@ -1,7 +1,7 @@
 """File handling that survives a kill at any moment."""
 
 import os
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import filelock
@@ -37,6 +37,7 @@ class FolderInUse(UserError):
 
 def lock_folder(folder: Path, cure: str) -> ExitStack:
     """Create `folder` and claim it. The system drops the claim when its process dies."""
+    created = [path for path in (folder, *folder.parents) if not path.exists()]
     lock = filelock.FileLock(folder / ".lock", blocking=False, thread_local=False)
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -47,7 +48,17 @@ def lock_folder(folder: Path, cure: str) -> ExitStack:
         raise UserError(f"cannot use {folder} as a folder: {error.strerror}. Fix that, or {cure}.") from None
     claim = ExitStack()
     claim.callback(lock.release)
+    claim.callback(_remove_if_unused, folder, created)
     return claim
+
+
+def _remove_if_unused(folder: Path, created: list[Path]) -> None:
+    """A refused command leaves nothing behind."""
+    with suppress(OSError):
+        if created and [path.name for path in folder.iterdir()] == [".lock"]:
+            (folder / ".lock").unlink()
+            for path in created:
+                path.rmdir()
 
 
 def host_folder() -> Path:

@@ -5,6 +5,7 @@ layer_norm: false
 critics: 2
 target_critics: 2
 normalise_observations: false
+normalise_rewards: false
 batch_size: 256
 learning_rate: 3.0e-4
 update_ratio: 1

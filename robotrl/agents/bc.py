@@ -8,8 +8,8 @@ from robotrl.agents.contracts import Metrics, Schedule, Setup
 from robotrl.agents.mlp_policy import LOG_STD_RANGE, MlpArchitecture, MlpPolicy, Width
 from robotrl.agents.optimiser import Adam
 from robotrl.agents.stages import Stage
-from robotrl.config.settings import Count, Fraction, NonNegative, Positive, PositiveCount
-from robotrl.data.batch import Batch, Sampling
+from robotrl.config.settings import Count, Fraction, NonNegative, Positive
+from robotrl.data.batch import Batch, BatchSize, Sampling
 from robotrl.errors import UserError
 from robotrl.spec import Array
 
@@ -18,7 +18,7 @@ from robotrl.spec import Array
 class BcSettings:
     hidden: tuple[Width, ...] = (256, 256)
     layer_norm: bool = True
-    batch_size: PositiveCount = 256
+    batch_size: BatchSize = 256
     learning_rate: Positive = 3e-4
     pretrain_updates: Count = 2000
     update_ratio: NonNegative = 1.0
@@ -50,7 +50,7 @@ class Bc(nn.Module):
         self.to(setup.device)
         self._stage = Stage(self, self._clone, setup.compiled)
 
-    def observe(self, vectors: Array) -> None:
+    def observe(self, vectors: Array, rewards: Array) -> None:
         self.policy.normaliser.observe(vectors[:, : len(self.policy.normaliser.mean)])
 
     def update(self, batch: Batch) -> Metrics:

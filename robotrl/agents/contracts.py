@@ -66,8 +66,8 @@ class Agent(Protocol):
     @property
     def policy(self) -> Policy: ...
 
-    def observe(self, vectors: Array) -> None:
-        """New vector observations, (count, policy size + privileged size), each given once."""
+    def observe(self, vectors: Array, rewards: Array) -> None:
+        """New vector observations, (count, policy size + privileged size), and rewards, each given once."""
 
     def update(self, batch: Batch) -> Metrics: ...
 

@@ -6,7 +6,9 @@ With the extras switched off, as the `sac` preset does, this is plain SAC.
 import copy
 import math
 from dataclasses import dataclass
+from typing import Annotated
 
+import msgspec
 import torch
 from torch import Tensor, nn
 
@@ -14,28 +16,31 @@ from robotrl.agents.contracts import Metrics, Schedule, Setup
 from robotrl.agents.mlp_policy import MlpArchitecture, MlpPolicy, Width
 from robotrl.agents.networks import EnsembleMlp, Normaliser
 from robotrl.agents.optimiser import Adam, follow
-from robotrl.agents.returns import default_discount, n_step_return
+from robotrl.agents.returns import RewardScale, default_discount, n_step_return
 from robotrl.agents.stages import Clockwork, Stage
 from robotrl.config.settings import Count, Fraction, NonNegative, Positive, PositiveCount
-from robotrl.data.batch import Batch, Sampling
+from robotrl.data.batch import Batch, BatchSize, Sampling
 from robotrl.errors import UserError
 from robotrl.spec import Array
+
+Few = Annotated[int, msgspec.Meta(ge=1, le=100)]
 
 
 @dataclass(frozen=True)
 class RlpdSettings:
     hidden: tuple[Width, ...] = (256, 256)
     layer_norm: bool = True
-    critics: PositiveCount = 2
-    target_critics: PositiveCount = 2
+    critics: Few = 2
+    target_critics: Few = 2
     normalise_observations: bool = True
-    batch_size: PositiveCount = 256
+    normalise_rewards: bool = True
+    batch_size: BatchSize = 256
     learning_rate: Positive = 3e-4
     update_ratio: NonNegative = 2.0
     actor_interval: PositiveCount = 2
     warmup_steps: Count = 100
     pretrain_updates: Count = 0
-    n_step: PositiveCount = 3
+    n_step: Few = 3
     discount: Fraction | None = None
     target_rate: Fraction = 0.005
     initial_temperature: Positive = 0.01
@@ -46,7 +51,14 @@ class RlpdSettings:
     intervention_share: Fraction | None = None
     cloning_weight: NonNegative = 0.3
 
-    FIXED = ("hidden", "layer_norm", "critics", "normalise_observations", "initial_temperature")
+    FIXED = (
+        "hidden",
+        "layer_norm",
+        "critics",
+        "normalise_observations",
+        "normalise_rewards",
+        "initial_temperature",
+    )
 
     def __post_init__(self) -> None:
         if self.target_critics > self.critics:
@@ -76,6 +88,7 @@ class Rlpd(nn.Module):
 
         self.policy = MlpPolicy(spec, MlpArchitecture(settings.hidden, settings.layer_norm))
         self.privileged_normaliser = Normaliser(spec.vector_size("privileged"))
+        self.reward_scale = RewardScale(self.discount)
         inputs = spec.vector_size("policy") + spec.vector_size("privileged") + spec.action_size
         self.critic = EnsembleMlp(settings.critics, inputs, settings.hidden, 1, settings.layer_norm)
         self.target = copy.deepcopy(self.critic).requires_grad_(False)
@@ -89,7 +102,9 @@ class Rlpd(nn.Module):
         self._critic_stage = Stage(self, self._train_critic, setup.compiled)
         self._actor_stage = Stage(self, self._train_actor, setup.compiled)
 
-    def observe(self, vectors: Array) -> None:
+    def observe(self, vectors: Array, rewards: Array) -> None:
+        if self.settings.normalise_rewards:
+            self.reward_scale.observe(rewards)
         if self.settings.normalise_observations:
             size = len(self.policy.normaliser.mean)
             self.policy.normaliser.observe(vectors[:, :size])
@@ -118,7 +133,7 @@ class Rlpd(nn.Module):
             if settings.entropy_in_target:
                 value = value - self.temperature["log"].exp() * log_density
             reward, weight = n_step_return(batch.rewards, batch.terminated, batch.valid, self.discount)
-            goal = reward + weight * value
+            goal = self.reward_scale.factor * reward + weight * value
         q = self.critic(self._critic_input(batch, 0, batch.actions[:, 0])).squeeze(-1)
         loss = (q - goal).square().mean()
         self.critic_adam.minimise(loss, self.critic)

@@ -35,6 +35,8 @@ EXIT_FAILED, EXIT_USER_ERROR, EXIT_INTERRUPTED = 1, 2, 130
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
+        if message.startswith("unrecognized"):
+            message += ". Settings are written as key=value"
         raise UserError(f"{message}. See `{self.prog} --help`.")
 
 

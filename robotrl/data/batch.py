@@ -1,10 +1,13 @@
 """What an agent asks of replay, and what it gets."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
+import msgspec
 import torch
 from torch import Tensor
+
+BatchSize = Annotated[int, msgspec.Meta(ge=1, le=65_536)]
 
 
 @dataclass(frozen=True)

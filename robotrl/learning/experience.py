@@ -30,7 +30,7 @@ class Experience:
         spec: TaskSpec,
         settings: ReplaySettings,
         demonstrations: EpisodeStore | None,
-        observe: Callable[[Array], None],
+        observe: Callable[[Array, Array], None],
         observed: dict[str, int],
     ) -> None:
         """`observed` is kept at each store's last record that was given to `observe`."""
@@ -62,6 +62,7 @@ class Experience:
     def _load(self, store: EpisodeStore, after: int, until: int | None = None) -> Iterator[Outcome | None]:
         own = until is None
         unseen: list[Array] = []
+        rewards: list[float] = []
         for row in store.rows(after):
             if until is not None and row.seq > until:
                 break
@@ -75,12 +76,14 @@ class Experience:
                 self._observed[store.id] = row.seq
                 if vector is not None:
                     unseen.append(vector.copy())
+                if isinstance(row.event, Step) and row.event.reward is not None:
+                    rewards.append(row.event.reward)
             if len(unseen) >= _OBSERVE_ROWS:
-                self._observe(np.stack(unseen))
-                unseen.clear()
+                self._observe(np.stack(unseen), np.array(rewards))
+                unseen, rewards = [], []
             if own:
                 outcome = self.tally.add(row.episode, row.event)
                 if outcome or isinstance(row.event, Step):
                     yield outcome
         if unseen:
-            self._observe(np.stack(unseen))
+            self._observe(np.stack(unseen), np.array(rewards))

@@ -47,6 +47,8 @@ class Learner:
             demonstrations = (
                 loading.enter_context(open_demonstrations(options.demos)) if options.demos else None
             )
+            if demonstrations and demonstrations.folder.samefile(run.path):
+                raise UserError(f"{run.path} cannot be its own demonstrations. Give run=DIR another folder.")
             if demonstrations:
                 demonstrations.require(spec, "Record again, or use the settings that it was recorded with.")
             compiled = should_compile(options, settings.update_ratio, spec.action_repeat)

@@ -29,7 +29,7 @@ def act(policy, observation, explore=False):
 
 def trained(name, updates=4):
     agent = build_agent(name)
-    agent.observe(np.random.default_rng(0).normal(1, 2, (50, 7)).astype(np.float32))
+    agent.observe(np.random.default_rng(0).normal(1, 2, (50, 7)).astype(np.float32), np.arange(49.0))
     for seed in range(updates):
         agent.update(random_batch(agent, seed))
     return agent

@@ -8,7 +8,7 @@ from torch import distributions, nn
 
 from robotrl.agents.networks import EnsembleMlp, Normaliser
 from robotrl.agents.optimiser import Adam
-from robotrl.agents.returns import n_step_return
+from robotrl.agents.returns import RewardScale, n_step_return
 from support.agents import build_agent, random_batch
 
 
@@ -96,3 +96,14 @@ def test_the_target_is_the_minimum_over_a_fresh_subset_of_critics():
     batch = random_batch(agent, 0)
     batch = batch._replace(rewards=0 * batch.rewards, terminated=0 * batch.terminated)
     assert {round(agent.update(batch)["critic_loss"].sqrt().item(), 3) for _ in range(60)} == {1, 2, 3}
+
+
+@pytest.mark.parametrize(
+    ("rewards", "factor"),
+    [([0.0] * 99 + [1.0], 1.0), ([-3.0] * 100, 5 / 300), ([-0.003] * 100, 5 / 0.3), ([0.0] * 100, 1.0)],
+)
+def test_dense_rewards_are_scaled_to_a_typical_value_and_a_rare_success_stays_at_one(rewards, factor):
+    scale = RewardScale(discount=0.99)
+    for part in np.split(np.array(rewards), [0, 40]):
+        scale.observe(part)
+    assert scale.factor.item() == pytest.approx(factor)

@@ -1,0 +1,151 @@
+import json
+import shutil
+
+import pytest
+import torch
+
+import robotrl
+from robotrl.config.compose import compose
+from robotrl.data.store import EpisodeStore
+from robotrl.errors import CheckFailed
+from robotrl.learning.checkpoint import read_checkpoint
+from robotrl.learning.learner import Learner
+from robotrl.learning.run_folder import RunFolder
+from support.commands import STAMP, TINY, Process, refusal, succeed, wait_for
+from support.stamps import SPEC, episode_records
+
+
+def train(run, *words):
+    return succeed("train", *STAMP, *TINY, f"run={run}", *words)
+
+
+def saved(run):
+    return read_checkpoint(run / "checkpoint.safetensors")
+
+
+def open_learner(run, *words):
+    return Learner(compose([*TINY, *words]), run, SPEC, {})
+
+
+def update(learner, count):
+    # As if that many had been earned, with no new step.
+    learner._progress.credit += count
+    assert sum(iter(learner.update_if_due, False)) == count
+    learner.save()
+
+
+def test_on_a_fixed_store_updates_a_restart_and_more_updates_equal_their_sum(tmp_path):
+    with RunFolder(tmp_path / "whole") as run, open_learner(run) as learner:
+        learner.store.append(episode_records(1, 30) + episode_records(2, 30, end=None))
+    shutil.copytree(tmp_path / "whole", tmp_path / "split")
+    for name, counts in {"whole": [16], "split": [7, 9]}.items():
+        for count in counts:
+            with RunFolder(tmp_path / name) as run, open_learner(run) as learner:
+                assert not learner.update_if_due()  # no burst for the steps already stored
+                update(learner, count)
+    (whole, progress), (split, _) = saved(tmp_path / "whole"), saved(tmp_path / "split")
+    assert progress.updates == 16
+    assert whole["temperature.log"] != torch.tensor(0.01).log()
+    torch.testing.assert_close(whole, split, rtol=0, atol=0)
+
+
+def test_the_same_seed_gives_the_same_run_and_a_stop_between_episodes_changes_nothing(tmp_path):
+    train(tmp_path / "a", "steps=75", "seed=3")
+    for steps in (50, 75):
+        train(tmp_path / "b", f"steps={steps}", "seed=3")
+    train(tmp_path / "c", "steps=75", "seed=4")
+    a, b, c = ((tmp_path / name / "policy/weights.safetensors").read_bytes() for name in "abc")
+    assert a == b != c
+    first, second = (list(robotrl.open_episodes(tmp_path / name)) for name in "ab")
+    assert [e.actions.tolist() for e in first] == [e.actions.tolist() for e in second]
+
+
+def test_a_finished_run_takes_no_more_steps(tmp_path):
+    train(tmp_path, "steps=30")
+    assert "resuming" in train(tmp_path, "steps=30").err
+    assert sum(map(len, robotrl.open_episodes(tmp_path))) == 30
+    assert saved(tmp_path)[1].updates == 40
+
+
+def test_a_changed_option_takes_effect(tmp_path):
+    train(tmp_path, "steps=30")
+    before, _ = saved(tmp_path)
+    result = train(tmp_path, "steps=40", "agent.learning_rate=1e-30", "agent.update_ratio=0.5")
+    after, progress = saved(tmp_path)
+    assert "agent.update_ratio changes from 2.0 to 0.5" in result.err
+    assert progress.updates == 45
+    assert after["critic.head.weight"].equal(before["critic.head.weight"])
+
+
+@pytest.mark.parametrize(
+    ("change", "cure"),
+    [
+        (["agent.hidden=[8]"], "agent.hidden=[16,16]"),
+        (["agent.layer_norm=false"], "agent.layer_norm=True"),
+        (["agent.initial_temperature=1"], "agent.initial_temperature=0.01"),
+        (["agent=sac"], "agent=rlpd"),
+        (["seed=1"], "seed=0"),
+        (["task.id=Pendulum-v1"], "another task"),
+    ],
+)
+def test_a_change_that_cannot_take_effect_is_refused_and_touches_nothing(tmp_path, change, cure):
+    train(tmp_path, "steps=15")
+    files = ("checkpoint.safetensors", "config.yaml", "policy/weights.safetensors", "metrics.jsonl")
+    before = [(tmp_path / name).read_bytes() for name in files]
+    assert cure in refusal("train", *STAMP, *TINY, f"run={tmp_path}", "steps=30", *change)
+    assert [(tmp_path / name).read_bytes() for name in files] == before
+
+
+def test_the_recorded_config_repeats_the_run(tmp_path):
+    train(tmp_path / "a", "steps=30", "seed=5", "agent.n_step=2")
+    succeed("train", "--config", tmp_path / "a/config.yaml", f"run={tmp_path / 'b'}")
+    torch.testing.assert_close(saved(tmp_path / "a")[0], saved(tmp_path / "b")[0], rtol=0, atol=0)
+    assert json.loads((tmp_path / "a/versions.json").read_text())["torch"] == torch.__version__
+
+
+def test_a_damaged_checkpoint_is_never_loaded_and_its_cure_works(tmp_path):
+    train(tmp_path, "steps=15")
+    path = tmp_path / "checkpoint.safetensors"
+    path.write_bytes(path.read_bytes()[:-1] + b"\x07")
+    assert "move it away" in refusal("train", *STAMP, *TINY, f"run={tmp_path}")
+    path.unlink()
+    train(tmp_path, "steps=30")
+    assert sum(map(len, robotrl.open_episodes(tmp_path))) == 30
+
+
+def test_weights_that_are_not_finite_are_neither_published_nor_saved(tmp_path):
+    with RunFolder(tmp_path) as run, open_learner(run) as learner:
+        good = run.checkpoint.read_bytes()
+        learner.agent.policy.network.head.bias.data[0] = torch.nan
+        for publish in (learner.packed_policy, learner.save):
+            with pytest.raises(CheckFailed, match="diverged"):
+                publish()
+        assert run.checkpoint.read_bytes() == good
+    assert robotrl.load_policy(tmp_path).act([1, 1]).shape == (2,)
+
+
+def test_a_kill_at_any_moment_leaves_a_checkpoint_a_policy_and_episodes_that_load(tmp_path):
+    # It saves after every step, so most kills land inside a save.
+    words = ("train", *STAMP, *TINY, "run=run", "steps=100000", "checkpoint_interval_s=1e-6")
+    run, updates = tmp_path / "run", 0
+    for _ in range(4):
+        with Process(tmp_path, *words):
+            wait_for(
+                lambda low=updates: (run / "policy/policy.json").exists() and saved(run)[1].updates > low + 20
+            )
+        assert saved(run)[1].updates > updates
+        updates = saved(run)[1].updates
+        assert robotrl.load_policy(run).act([1, 1]).shape == (1,)
+        with EpisodeStore(run) as store:
+            assert saved(run)[1].observed[store.id] <= store.record_count()
+    succeed("data", "verify", run)
+
+
+def test_ctrl_c_saves_and_says_how_to_go_on(tmp_path):
+    with Process(tmp_path, "train", *STAMP, *TINY, "run=run", "steps=100000") as trainer:
+        wait_for(lambda: "steps |" in trainer.output)
+        trainer.child.send_signal(2)
+        assert trainer.wait() == 130
+    assert "The same command resumes" in trainer.output and "Traceback" not in trainer.output
+    steps = sum(map(len, robotrl.open_episodes(tmp_path / "run")))
+    assert 0 <= 2 * (steps - 10) - saved(tmp_path / "run")[1].updates <= 2

@@ -1,0 +1,80 @@
+import argparse
+import math
+from contextlib import suppress
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from robotrl.cli.options import refuse_words, robot_config
+from robotrl.errors import UserError
+from robotrl.link.address import Address
+from robotrl.messages import say
+from robotrl.signals import stop_on_signals
+from robotrl_hardware.doctor.report import Report
+
+if TYPE_CHECKING:
+    from robotrl.config.schema import Config
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--robot", metavar="NAME", help="sim (the default), franka, ros2, or your own")
+    parser.add_argument("--teleop", metavar="NAME", help="a device to try: spacemouse, gamepad or keyboard")
+    parser.add_argument(
+        "--wait", type=_seconds, default=10.0, metavar="SECONDS", help="for each axis; default %(default)g"
+    )
+    parser.add_argument("--policy", metavar="RUN", help="the policy to time; default an untrained one")
+    parser.add_argument("--learner", metavar="HOST:PORT", help="a learner to reach; by default none is tried")
+    parser.add_argument("--spool", default="spools", metavar="DIR", help="the actor's; default %(default)s")
+    parser.epilog = "example: robotrl doctor --robot franka robot.host=172.16.0.2 --teleop spacemouse"
+
+
+def run(arguments: argparse.Namespace) -> dict[str, Any]:
+    report = Report(say if arguments.json else partial(print, flush=True))
+    with stop_on_signals() as stop, stop.at_once():
+        refuse_words(arguments, ("steps", "seed"), "Leave it out.")
+        learner = None if arguments.learner is None else Address.parse(arguments.learner)
+        _examine(report, _config(arguments), learner, arguments)
+    failed = report.count("failed")
+    report.show(f"{report.count('ok')} ok, {failed} failed, {report.count('not checked')} not checked")
+    return {"ok": not failed, "checks": [asdict(finding) for finding in report.findings]}
+
+
+def _examine(
+    report: Report, config: "Config", learner: Address | None, arguments: argparse.Namespace
+) -> None:
+    task, robot, teleop = config.task_settings(), config.robot_settings(), config.teleop_settings()
+
+    from robotrl_hardware.doctor import device, host, link
+    from robotrl_hardware.doctor.robot import check_real_robot, check_simulation
+
+    report.check("real-time kernel", host.check_kernel, robot)
+    report.check("real-time priority", host.check_priority, robot)
+    report.check("memory", host.check_memory)
+    spec = (check_simulation if robot.simulated else check_real_robot)(report, task, robot)
+    device.check_device(report, config.name("teleop"), teleop, arguments.wait)
+    with report.catching("policy latency"):
+        from robotrl_hardware.doctor.latency import check_latency
+
+        report.check("policy latency", check_latency, config, spec, arguments.policy)
+    report.check("keys", link.check_keys, learner)
+    report.check("link", link.check_link, learner)
+    report.check("disk", host.check_disk, Path(arguments.spool).expanduser(), spec)
+
+
+def _config(arguments: argparse.Namespace) -> "Config":
+    """With no task named: the policy's own, as `run` takes it, or else the one that `actor` takes."""
+    task = None
+    if arguments.policy:
+        from robotrl.policies.folder import find_policy, read_description
+
+        with suppress(UserError):  # the policy's own check reports it
+            task = read_description(find_policy(arguments.policy)).origin.get("task")
+    return robot_config(arguments, base={"task": task} if task else None, calibrated_task=not task)
+
+
+def _seconds(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"needs a number of seconds above 0, not {text!r}")

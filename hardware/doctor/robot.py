@@ -1,0 +1,104 @@
+"""Opens the robot, each camera and the task one by one, so that a fault in one hides nothing in another."""
+
+from contextlib import ExitStack, closing
+from typing import Any
+
+from robotrl.arms.env import ArmEnv
+from robotrl.arms.settings import ArmTaskSettings
+from robotrl.spec import TaskSpec
+from robotrl_hardware.calibration import station
+from robotrl_hardware.doctor import sensors
+from robotrl_hardware.doctor.report import NotChecked, Report
+from robotrl_hardware.ros2.settings import Ros2Settings
+from robotrl_hardware.safety.limits import ArmLimits
+from robotrl_hardware.safety.robot import ReadOnlyArm
+
+_SETTLE_S = 0.5
+
+
+def check_simulation(report: Report, task: Any, robot: Any) -> TaskSpec | None:
+    env = None
+    with report.catching("task"):
+        env = task.build(robot)
+        report.add("task", "ok", _summary(env.spec))
+    report.add("state rate", "not checked", "a simulator gives a new state for every step")
+    with ExitStack() as stack:
+        if env:
+            stack.callback(env.close)
+        report.check("resting wrench", _simulated_wrench, env)
+        cameras = env.robot.cameras if isinstance(env, ArmEnv) else {}
+        for name, camera in cameras.items():
+            report.check(f"camera {name}", sensors.check_rendering, camera)
+        if not cameras:
+            report.add("cameras", "not checked", "the task has none" if env else "the task did not open")
+    return env.spec if env else None
+
+
+def check_real_robot(report: Report, task: Any, robot: Any) -> TaskSpec | None:
+    with ExitStack() as stack:
+        opened = _check_state(report, task, robot, stack)
+        with report.catching("cameras"):
+            _check_cameras(report, task, robot, opened)
+    spec = None
+    with report.catching("task"):
+        if isinstance(task, ArmTaskSettings):
+            spec = station.describe_arm_task(task, robot)
+            if task.workspace is None:
+                raise NotChecked("it has no workspace for this robot yet. Run `robotrl calibrate`")
+        else:
+            # Disarmed, as an actor opens it. That also looks for a controller behind each action.
+            with closing(task.build(robot)) as env:
+                spec = env.spec
+        report.add("task", "ok", _summary(spec))
+    return spec
+
+
+def _check_state(report: Report, task: Any, robot: Any, stack: ExitStack) -> ReadOnlyArm | None:
+    opened, readings = None, []
+    with report.catching("robot"):
+        by_topics = isinstance(robot, Ros2Settings) and not isinstance(task, ArmTaskSettings)
+        opened = sensors.ReadOnlyTopics(robot) if by_topics else station.open_read_only(robot)
+        stack.callback(opened.close)
+        readings = sensors.watch(opened.guard.read)
+        opened.guard.blocked()  # raises if the robot has gone
+        report.check("robot", sensors.check_faults, [reading.fault for reading in readings])
+    if opened and readings:
+        report.check("state rate", sensors.check_state_rate, opened, getattr(task, "rate_hz", None))
+        report.check("resting wrench", sensors.check_guarded_wrench, readings, robot.limits)
+    else:
+        for name in ("state rate", "resting wrench"):
+            report.add(name, "not checked", "the robot did not open")
+    return opened
+
+
+def _check_cameras(report: Report, task: Any, robot: Any, opened: ReadOnlyArm | None) -> None:
+    if not (wanted := station.cameras_of(task, robot)):
+        raise NotChecked("the task has none")
+    with ExitStack() as stack:
+        # All are open before any is measured, since cameras share the bandwidth of a bus.
+        cameras = {}
+        for name, values in wanted.items():
+            with report.catching(f"camera {name}"):
+                needs = station.camera_needs(task, {name: values})
+                try:
+                    cameras[name] = robot.open_cameras(needs, opened and opened.guard)[name]
+                except AttributeError:
+                    if opened:
+                        raise
+                    raise NotChecked("its frames come through the robot, which did not open") from None
+                stack.callback(cameras[name].close)
+        for name, camera in cameras.items():
+            report.check(f"camera {name}", sensors.check_camera, camera, task.rate_hz)
+
+
+def _simulated_wrench(env: Any) -> str:
+    if not isinstance(env, ArmEnv):
+        raise NotChecked("the task has no arm" if env else "the task did not open")
+    env.reset(seed=0)
+    env.robot.advance(_SETTLE_S)
+    return sensors.check_wrench([env.robot.arm.read().wrench], ArmLimits())
+
+
+def _summary(spec: TaskSpec) -> str:
+    rate = f" at {spec.rate_hz:g} Hz" if spec.rate_hz else ""
+    return f"{spec.name}{rate}, with {len(spec.observations)} observations and {spec.action_size} actions"

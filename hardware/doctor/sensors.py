@@ -1,0 +1,107 @@
+"""Checks of what a robot and its cameras report while they stand still."""
+
+import time
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any, TypeVar
+
+import numpy as np
+
+from robotrl.arms.contracts import Camera
+from robotrl.errors import CheckFailed
+from robotrl.spec import Array
+from robotrl_hardware.doctor.report import NotChecked
+from robotrl_hardware.ros2.bodies import OBSERVATION, TopicsSetup
+from robotrl_hardware.ros2.settings import Ros2Settings
+from robotrl_hardware.safety.client import GuardClient
+from robotrl_hardware.safety.limits import ArmLimits
+from robotrl_hardware.safety.robot import ReadOnlyArm
+
+WATCH_S = 1.0
+# Of the force and torque limits. An offset beyond this leaves too little of them for the task.
+RESTING_SHARE = 0.25
+# A source at just the task's rate is measured a little under it as often as over.
+_RATE_SLACK = 0.9
+_POLL_S = 0.005
+
+T = TypeVar("T")
+
+
+class ReadOnlyTopics(ReadOnlyArm):
+    """Every observation of a map, which need not be an arm's. It has no publishers."""
+
+    def __init__(self, settings: Ros2Settings) -> None:
+        self.guard = GuardClient(settings, asdict(TopicsSetup(None, 0.0, 0.0)), period_s=1.0, read_only=True)
+
+
+def watch(read: Callable[[], T]) -> list[T]:
+    samples, deadline = [read()], time.monotonic() + WATCH_S
+    while time.monotonic() < deadline:
+        time.sleep(_POLL_S)
+        samples.append(read())
+    return samples
+
+
+def check_faults(faults: list[str | None]) -> str:
+    if fault := next(filter(None, faults), None):
+        raise CheckFailed(f"{fault.rstrip('.')}. Cure that before arming the robot.")
+    return f"open read-only, with no fault or stale state in {WATCH_S:g} s"
+
+
+def check_state_rate(robot: ReadOnlyArm, task_rate_hz: float | None) -> str:
+    if task_rate_hz is None:
+        raise NotChecked("the task has no rate to compare it with")
+    rate_hz = robot.state_rate_hz(max(WATCH_S, min(10 / task_rate_hz, 5.0)))
+    found = f"{rate_hz:.0f} Hz, for a task at {task_rate_hz:g}"
+    if rate_hz < _RATE_SLACK * task_rate_hz:
+        raise CheckFailed(
+            f"{found}, so steps would share a state. Raise the robot's rate, check its cable and the load on "
+            "this computer, or lower task.rate_hz."
+        )
+    return found
+
+
+def check_guarded_wrench(readings: list[Any], limits: ArmLimits) -> str:
+    values = readings[0].values
+    key = "wrench" if "wrench" in values else f"{OBSERVATION}tool_wrench"
+    wrenches = [reading.values[key] for reading in readings] if key in values else []
+    # No real sensor reads exactly zero.
+    if not np.any(wrenches):
+        raise NotChecked("the robot reports no wrench, or exactly zero. Without one, nothing limits force")
+    return check_wrench(wrenches, limits)
+
+
+def check_wrench(wrenches: list[Array], limits: ArmLimits) -> str:
+    force, torque = np.linalg.norm(np.mean(wrenches, axis=0).reshape(2, 3), axis=1)
+    most_n, most_nm = RESTING_SHARE * limits.force_n, RESTING_SHARE * limits.torque_nm
+    found = f"{force:.1f} N and {torque:.2f} N m, of {most_n:g} and {most_nm:g} allowed"
+    if not (force <= most_n and torque <= most_nm):
+        raise CheckFailed(
+            f"{found}. Let nothing touch the arm. Then set the mass of its tool and load (on a Franka, in "
+            "Desk and robot.payload), or zero its force sensor."
+        )
+    return found
+
+
+def check_camera(camera: Camera, task_rate_hz: float) -> str:
+    ages, faults = zip(*watch(lambda: ((frame := camera.read()).age_s, frame.fault)), strict=True)
+    if fault := next(filter(None, faults), None):
+        raise CheckFailed(fault)
+    # A camera that does not count its frames still shows each new one by a drop in age.
+    rate_hz = getattr(camera, "rate_hz", np.count_nonzero(np.diff(ages) <= 0) / WATCH_S)
+    found = (
+        f"{rate_hz:.0f} Hz, for a task at {task_rate_hz:g}; frames are up to {max(ages) * 1000:.0f} ms old"
+    )
+    if rate_hz < _RATE_SLACK * task_rate_hz:
+        raise CheckFailed(
+            f"{found}. Give it more light, a lower resolution or a USB 3 port of its own, "
+            "or lower task.rate_hz."
+        )
+    return found
+
+
+def check_rendering(camera: Camera) -> str:
+    camera.read()  # the first picture also opens OpenGL
+    began = time.perf_counter()
+    height, width, _ = camera.read().image.shape
+    return f"renders {height} x {width} in {(time.perf_counter() - began) * 1000:.0f} ms"

@@ -1,0 +1,1 @@
+from support.workbench import arm_fixture  # noqa: F401

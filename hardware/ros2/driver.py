@@ -17,12 +17,14 @@ class Ros2Driver:
     """What arm tasks and `task=topics` share: sensors, the referee's topics, the reset and the node.
 
     While the reset service runs, the robot is in its hands: nothing is published, and topics may pause.
+    After a failed reset that lasts until it is armed again, since the old target may be far away by then.
     """
 
     def __init__(self, node: Node, topics: TopicMap, body: Body, connect_s: float) -> None:
         self._node, self._body, self._sensors = node, body, body.sensors
         self._outcomes = Outcomes(node, topics)
         self._reset = ResetCall(node, topics.reset, self._sensors) if topics.reset else None
+        self._handed_over = False
         self._graph_trouble: str | None = None
         self._graph_checked_at = -math.inf
         wait_until_ready(self._not_ready, connect_s)
@@ -35,7 +37,7 @@ class Ros2Driver:
         if reset and reset.running:
             failure = reset.poll()
             if not reset.running and not failure:
-                self._body.recover()
+                self.recover()
         reading = self._body.sense()
         values = {**reading.values, **self._outcomes.poll(), **(reset.values() if reset else {})}
         if REWARD in sensors.channels:
@@ -47,20 +49,22 @@ class Ros2Driver:
     def act(self, command: Values, speed: float) -> None:
         if self._reset and "reset" in command:
             self._reset.start(int(command["reset"]))
-        elif not self._resetting:
+            self._handed_over |= self._reset.running
+        elif not self._handed_over:
             self._body.act(command, speed)
 
     def advance(self, seconds: float) -> None:
-        if not self._resetting:
+        if not self._handed_over:
             self._body.advance(seconds)
 
     def hold(self) -> None:
-        if not self._resetting:
+        if not self._handed_over:
             self._body.hold()
 
     def recover(self) -> None:
         self._graph_checked_at = -math.inf
         if not self._resetting:
+            self._handed_over = False
             self._body.recover()
 
     def close(self) -> None:

@@ -40,7 +40,6 @@ class Node:
         rclpy = import_ros("rclpy")
         self._role = f"robotrl_{role}_"
         self._context = rclpy.Context()
-        self._publishers: list[Any] = []
         try:
             no_handlers = import_ros("rclpy.signals").SignalHandlerOptions.NO
             rclpy.init(args=[], context=self._context, signal_handler_options=no_handlers)
@@ -63,8 +62,7 @@ class Node:
 
     def publisher(self, topic: str, type_name: str, *, reliable: bool = True) -> Any:
         """Reliable reaches every subscriber. Volatile, so that a restarted robot gets no old command."""
-        self._publishers.append(self.ros.create_publisher(ros_type(type_name), topic, _qos(reliable, 1)))
-        return self._publishers[-1]
+        return self.ros.create_publisher(ros_type(type_name), topic, _qos(reliable, 1))
 
     def stamp(self) -> Any:
         return self.ros.get_clock().now().to_msg()
@@ -83,7 +81,10 @@ class Node:
     def hint(self, name: str) -> str:
         """What to try when nothing answers at `name`."""
         graph = [*self.ros.get_topic_names_and_types(), *self.ros.get_service_names_and_types()]
-        close = get_close_matches(name, {known for known, _ in graph} - {name}, n=1, cutoff=0.7)
+        # Our own ends put their names in the graph too.
+        ours = {end.topic_name for end in (*self.ros.subscriptions, *self.ros.publishers)}
+        ours |= {name, *(client.srv_name for client in self.services.clients)}
+        close = get_close_matches(name, {known for known, _ in graph} - ours, n=1, cutoff=0.7)
         guess = f"Did you mean {close[0]}? " if close else ""
         return f"{guess}Start its node, and check the name and ROS_DOMAIN_ID"
 
@@ -95,7 +96,7 @@ class Node:
         if not self._context.ok():
             return
         # The last command is the one that stops the robot.
-        for publisher in self._publishers:
+        for publisher in self.ros.publishers:
             publisher.wait_for_all_acked(import_ros("rclpy.duration").Duration(seconds=_FLUSH_S))
         self._executor.shutdown()
         self.services.destroy_node()

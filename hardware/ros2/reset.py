@@ -84,3 +84,7 @@ def run_reset(guard: GuardClient) -> None:
             guard.command({"reset": np.array(number)})
             guard.hold()  # No more commands are due, so the watchdog must not wait for one.
         time.sleep(_POLL_S)
+    # Cameras are watched in this process, and their topics may have paused too.
+    deadline = time.monotonic() + _FRESH_STATE_TIMEOUT_S
+    while not guard.read().fault and guard.blocked() and time.monotonic() < deadline:
+        time.sleep(_POLL_S)

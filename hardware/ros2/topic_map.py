@@ -112,7 +112,7 @@ def read_map(path: str | Path) -> TopicMap:
     for name, entry in actions.items():
         with _at(path, f"actions.{name}"):
             entry = _entries(entry, "it")
-            kind = str(to_values(entry.pop("kind", "")))
+            kind = str(to_values(entry.pop("kind", "")) or "")
             if kind not in KINDS:
                 problem = f"kind cannot be {kind!r}" if kind else "kind is required"
                 raise UserError(f"{problem}. {choices_hint(kind, KINDS)}")

@@ -25,6 +25,7 @@ def test_all_that_is_missing_is_listed_at_once(network, peer, capfd):
     observations = {
         "silent": IMU,
         "misspelt": {"topic": "/bse/odom", "type": "Odometry"},
+        "absent": {"topic": "/cmd_vel_echo", "type": "TwistStamped"},
         "misnamed": {**joints, "joints": ["elbow"], "fields": ["position"]},
         "incomplete": joints,
     }
@@ -36,7 +37,8 @@ def test_all_that_is_missing_is_listed_at_once(network, peer, capfd):
         "nothing publishes /bse/odom. Did you mean /base/odom?",
         "/joint_states has no joint named 'elbow'. Did you mean elbow_joint?",
         "/joint_states has 0 values of velocity for 1 joints",
-        "nothing listens on /cmd_vel",
+        "nothing listens on /cmd_vel. Start its node",
+        "nothing publishes /cmd_vel_echo. Start its node",
         "nothing serves /reset",
         "nothing publishes /won",
     ):

@@ -6,6 +6,7 @@ import math
 import numpy as np
 import pytest
 
+from robotrl.contracts import MotionStopped
 from robotrl.errors import UserError
 from support.ros2 import wait_for
 
@@ -88,3 +89,20 @@ def test_a_pose_action_starts_at_the_measured_pose_and_keeps_to_the_box_and_the_
             while targets_x(peer)[-1] != pytest.approx(end):
                 assert not env.step(np.array([push, 0, 0])).truncated
     assert min(targets_x(peer)) > 0.585 - 1e-9 and max(targets_x(peer)) < 0.6 + 1e-9
+
+
+def test_an_arm_that_a_failed_reset_has_moved_is_not_pulled_back(network, peer):
+    place(peer)
+    peer.listen("/target", POSE)
+    peer.serve("/reset", answer={"success": False})
+    with network.build({"name": "reach", **TASK}, {**ARM, "reset": {"service": "/reset"}}) as env:
+        env.interlock.enable()
+        with pytest.raises(MotionStopped, match="/reset failed"):
+            env.reset(0)
+        place(peer, x=0.42)
+        wait_for(lambda: env.robot.arm.read().pose.position[0] == 0.42, "the new pose")
+        moved_at = env.robot.arm.read().captured_at
+        wait_for(lambda: env.robot.arm.read().captured_at > moved_at + 0.2, "a few more guard ticks")
+        env.interlock.enable()
+        wait_for(lambda: 0.42 in targets_x(peer), "the hold")
+    assert set(targets_x(peer)) <= {0.5, 0.42}

@@ -46,8 +46,10 @@ def test_the_written_files_are_the_examples_and_nothing_is_overwritten(network):
 
 
 def test_an_actor_drives_it_while_a_learner_trains_on_its_steps(network):
-    steps = 150
-    learner = network.robotrl("learner", "compile=false", "run=run", f"steps={steps}")
+    steps = 120
+    learner = network.robotrl(
+        "learner", "compile=false", "run=run", "agent.warmup_steps=40", f"steps={steps}"
+    )
     simulator = network.simulator()
     actor = network.robotrl(
         *("actor", *ROBOT, "--teleop", "scripted", "--config", EXAMPLES / "sim_reach.yaml"),

@@ -5,7 +5,9 @@ import math
 import os
 import types
 import typing
+import unicodedata
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -86,6 +88,8 @@ def _convert(hint: Any, value: Any, where: str) -> Any:
     if origin in (typing.Union, types.UnionType):
         if guess is None and type(None) in arguments:
             return None
+        if isinstance(guess, str) and str in arguments:
+            return _convert(str, value, where)
         *others, last = (option for option in arguments if option is not type(None))
         for option in others:
             try:
@@ -127,6 +131,12 @@ def _convert_scalar(hint: Any, value: Any, where: str) -> Any:
     value = os.fspath(value) if isinstance(value, os.PathLike) else to_values(value)
     if base is bool and isinstance(value, str):
         value = _SWITCHES.get(value.lower(), value)
+    if base in (int, float) and isinstance(value, str):
+        # A number in quotes, as templates and converters write it.
+        with suppress(msgspec.ValidationError):
+            value = msgspec.convert(value, int | float, strict=False)
+    if is_choice and isinstance(value, str) and value not in typing.get_args(base):
+        value = next((word for word in typing.get_args(base) if _folded(str(word)) == _folded(value)), value)
     if base is int and isinstance(value, float) and value.is_integer():
         value = int(value)
     try:
@@ -140,6 +150,10 @@ def _convert_scalar(hint: Any, value: Any, where: str) -> Any:
         raise UserError(f"{where} cannot be {shown!r}. {choices_hint(str(shown), options)}")
     comma = " Write decimals with a point and no separators." if "," in str(shown) and base is float else ""
     raise UserError(f"{where} must be {_TYPE_WORDS.get(base, base)}{_range(hint)}, not {shown!r}.{comma}")
+
+
+def _folded(word: str) -> str:
+    return unicodedata.normalize("NFKC", word).casefold()
 
 
 def _range(hint: Any) -> str:

@@ -18,6 +18,8 @@ MAX_VALUES = 100_000
 
 _INTEGER = re.compile(r"[-+]?\d+(_\d+)*")
 _DECIMAL = re.compile(r"[-+]?(\d+(_\d+)*\.?\d*|\.\d+)([eE][-+]?\d+)?")
+# Copied along with an example from a manual.
+_CODE_FENCE = re.compile(r"^```\w*(?=\s*$)", re.MULTILINE)
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 # Word processors and web pages put these in place of plain ASCII.
 _LOOKALIKES = {0xA0: " ", 0x202F: " ", 0x2212: "-", 0x200B: None, 0xFEFF: None, 0x1A: None}
@@ -27,7 +29,7 @@ def read_yaml(path: str | Path) -> dict[str, Any]:
     """The file's mapping, with `Typed` scalars, for `parse_settings`."""
     text = _read_text(Path(path).expanduser()).translate(_LOOKALIKES)
     try:
-        root = yaml.compose(text, Loader=yaml.BaseLoader)
+        root = yaml.compose(_CODE_FENCE.sub("", text), Loader=yaml.BaseLoader)
         values = {} if root is None else _Builder(str(path)).build(root, depth=0)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1

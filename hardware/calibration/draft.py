@@ -97,7 +97,8 @@ class Draft:
         return workspace_around([corner.pose(down, "a corner") for corner in captures.corners], fixed)
 
     def _problems(self, workspace: Workspace) -> list[str]:
-        captures, task, problems = self.captures, self.task, []
+        captures, task = self.captures, self.task
+        problems: list[str] = []
         if not (self.has_reset and captures.reset_pose):
             return problems
         reset = captures.reset_pose.pose(workspace.box().quaternion, "task.reset_pose")

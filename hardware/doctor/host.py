@@ -14,7 +14,7 @@ from robotrl.spec import DTYPES, TaskSpec
 from robotrl_hardware.doctor.report import NotChecked
 
 GB = 1e9
-# An actor with torch loaded, its guard, and room to spare.
+# A process with torch and MuJoCo loaded takes about half of this.
 MEMORY_NEED_BYTES = 1 * GB
 DISK_RESERVE_BYTES = 1 * GB
 _SPOOLED_S = 3600
@@ -53,7 +53,7 @@ def check_memory(system: Path = _SYSTEM) -> str:
     if not meminfo.exists():
         raise NotChecked("this system has no /proc/meminfo")
     available = min([_entry(meminfo, "MemAvailable:") * 1024, *_room_in_cgroups(system)])
-    found = f"{available / GB:.1f} GB available, and an actor needs {MEMORY_NEED_BYTES / GB:g}"
+    found = f"{available / GB:.1f} GB available, and an actor needs {MEMORY_NEED_BYTES / GB:g} GB"
     if available < MEMORY_NEED_BYTES:
         raise CheckFailed(f"{found}. Close other programs, or run the learner on another host.")
     return found
@@ -71,7 +71,7 @@ def check_disk(spool: Path, spec: TaskSpec | None) -> str:
     if spec and spec.rate_hz:
         step_bytes = sum(entry.size * DTYPES[entry.dtype] for entry in spec.observations)
         hourly = step_bytes * spec.rate_hz / spec.action_repeat * _SPOOLED_S
-        found += f", and an hour's observations take {hourly / GB:.2g}"
+        found += f", and an hour's observations take {hourly / 1e6:,.0f} MB"
     if free < (need := hourly + DISK_RESERVE_BYTES):
         raise CheckFailed(f"{found}. Make room for {need / GB:.1f} GB, or pass --spool on another disk.")
     return found

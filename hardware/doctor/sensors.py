@@ -52,7 +52,7 @@ def check_state_rate(robot: ReadOnlyArm, task_rate_hz: float | None) -> str:
     if task_rate_hz is None:
         raise NotChecked("the task has no rate to compare it with")
     rate_hz = robot.state_rate_hz(max(WATCH_S, min(10 / task_rate_hz, 5.0)))
-    found = f"{rate_hz:.0f} Hz, for a task at {task_rate_hz:g}"
+    found = f"{rate_hz:.0f} Hz, for a task at {task_rate_hz:g} Hz"
     if rate_hz < _RATE_SLACK * task_rate_hz:
         raise CheckFailed(
             f"{found}, so steps would share a state. Raise the robot's rate, check its cable and the load on "
@@ -74,7 +74,7 @@ def check_guarded_wrench(readings: list[Any], limits: ArmLimits) -> str:
 def check_wrench(wrenches: list[Array], limits: ArmLimits) -> str:
     force, torque = np.linalg.norm(np.mean(wrenches, axis=0).reshape(2, 3), axis=1)
     most_n, most_nm = RESTING_SHARE * limits.force_n, RESTING_SHARE * limits.torque_nm
-    found = f"{force:.1f} N and {torque:.2f} N m, of {most_n:g} and {most_nm:g} allowed"
+    found = f"{force:.1f} N and {torque:.2f} N m, of {most_n:g} N and {most_nm:g} N m allowed"
     if not (force <= most_n and torque <= most_nm):
         raise CheckFailed(
             f"{found}. Let nothing touch the arm. Then set the mass of its tool and load (on a Franka, in "
@@ -89,9 +89,7 @@ def check_camera(camera: Camera, task_rate_hz: float) -> str:
         raise CheckFailed(fault)
     # A camera that does not count its frames still shows each new one by a drop in age.
     rate_hz = getattr(camera, "rate_hz", np.count_nonzero(np.diff(ages) <= 0) / WATCH_S)
-    found = (
-        f"{rate_hz:.0f} Hz, for a task at {task_rate_hz:g}; frames are up to {max(ages) * 1000:.0f} ms old"
-    )
+    found = f"{rate_hz:.0f} Hz, for a task at {task_rate_hz:g} Hz; frames up to {max(ages) * 1000:.0f} ms old"
     if rate_hz < _RATE_SLACK * task_rate_hz:
         raise CheckFailed(
             f"{found}. Give it more light, a lower resolution or a USB 3 port of its own, "

@@ -84,7 +84,7 @@ def test_memory_is_the_least_of_the_system_and_its_containers(tmp_path):
 def test_the_disk_must_be_writable_and_hold_an_hour_of_steps(tmp_path, monkeypatch):
     monkeypatch.setattr(host, "DISK_RESERVE_BYTES", 0)
     pictures = replace(SPEC, observations=(ObservationSpec("wrist", (10, 100, 1), "uint8"),), rate_hz=10)
-    assert host.check_disk(tmp_path / "spools" / "new", pictures).endswith("take 0.036")
+    assert host.check_disk(tmp_path / "spools" / "new", pictures).endswith("take 36 MB")
     assert not list(tmp_path.iterdir())
     with pytest.raises(CheckFailed, match="Make room"):
         host.check_disk(tmp_path, replace(pictures, rate_hz=1e12))

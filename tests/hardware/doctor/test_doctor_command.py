@@ -115,6 +115,15 @@ def test_the_simulator_passes_and_fails_for_its_own_reasons(doctor):
     assert failed(doctor(task={**TASK, "workspace": in_the_table})) == {"resting wrench"}
 
 
+def test_a_policy_is_timed_on_its_own_task_unless_another_is_named(doctor, tmp_path, capsys):
+    run = str(tmp_path / "run")
+    assert main(["train", "task.rate_hz=2", "steps=2", "compile=false", f"run={run}"]) == 0
+    capsys.readouterr()
+    checks = doctor("--policy", run)
+    assert checks["task"].startswith("ok: reach at 2 Hz") and checks["policy latency"].startswith("ok")
+    assert "task.rate_hz 2.0 against 5.0" in doctor("--policy", run, "task.rate_hz=5")["policy latency"]
+
+
 @pytest.mark.parametrize(
     "words", [["--wait", "nan"], ["--learner", "5555"], ["robot.hots=1"], ["--enable-motion"], ["steps=3"]]
 )

@@ -43,9 +43,11 @@ def cameras_of(task: Any, robot: Any) -> dict[str, dict[str, Any]]:
 
 def camera_setting(key: str, name: str, values: dict[str, Any], robot: Any) -> Any:
     """One that every camera has. A ROS 2 camera takes what the task leaves out from the map."""
+    if key in values:
+        return getattr(parse_settings(CameraSettings, {key: values[key]}, f"task.cameras.{name}"), key)
     from_map = isinstance(robot, Ros2Settings) and "name" not in values
     defaults = robot.topic_map().images.get(name) if from_map else None
-    return values.get(key, getattr(defaults or CameraSettings(), key))
+    return getattr(defaults or CameraSettings(), key)
 
 
 def camera_needs(task: Any, cameras: dict[str, dict[str, Any]]) -> Needs:
@@ -84,7 +86,7 @@ class _Unplugged:
             raise UserError(f"{needs.task} reads the true pose of objects. Use another task, or --robot sim.")
         judges = isinstance(self.settings, Ros2Settings) and self.settings.topic_map().has_referee
         cameras: dict[str, Camera] = {
-            name: _Blank(name, camera_setting("size", name, values, self.settings))
+            name: _Blank(camera_setting("size", name, values, self.settings))
             for name, values in needs.cameras.items()
         }
         return cast(Robot, _Shell(_Silent() if judges else None, cameras))
@@ -105,8 +107,8 @@ class _Silent:
 
 
 class _Blank:
-    def __init__(self, name: str, size: Any) -> None:
-        self._size = parse_settings(CameraSettings, {"size": size}, f"task.cameras.{name}").size
+    def __init__(self, size: tuple[int, int]) -> None:
+        self._size = size
 
     def read(self) -> Frame:
         return Frame(np.zeros((*self._size, 3), np.uint8), age_s=0.0)

@@ -38,7 +38,7 @@ def capture(terminal, arm, position, quaternion=DOWN):
 
 
 def test_a_guided_arm_gives_a_task_that_records_on_the_same_robot(arm, tmp_path):
-    camera, picture = video_camera(tmp_path / "view.avi", crop=[8, 16, 32, 40], size=[16, 20])
+    camera, picture = video_camera(tmp_path / "view.avi", crop=["8", 16.0, 32, 40], size=[16, 20])
     out = tmp_path / "tâche de José" / "peg in.yaml"
     out.parent.mkdir()
     earlier = "robot: {name: guided, slow_episodes: 0, limits: {step_m: 3e-2}}\n" + yaml.safe_dump(

@@ -85,7 +85,9 @@ def _write(
     task: dict[str, Any], sections: dict[str, Any], out: Path, robot: str, *, rehearsal: bool
 ) -> dict[str, Any]:
     remark = f"From `robotrl calibrate --robot {robot}`."
+    task = {key: value for key, value in task.items() if key != "rehearsal"}
     if rehearsal:
+        task["rehearsal"] = True
         remark += " A rehearsal: this workspace is not safe for a real arm."
     if backup := write_task(out, {**sections, "task": task}, remark):
         say(f"the earlier {out.name} is now {backup}")

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from robotrl.arms.contracts import ArmState, Gripper, Referee, Robot, RobotSettings, Verdict
 from robotrl.arms.settings import ArmTaskSettings, random_rotation
+from robotrl.config.settings import parse_value
 from robotrl.contracts import Interlock, MotionStopped, StepResult
 from robotrl.errors import UserError
 from robotrl.spec import GRIPPER_THRESHOLD, Array, Observation, ObservationSpec, TaskSpec
@@ -192,7 +193,9 @@ class ArmEnv:
             if any(entry.key == name for entry in observations):
                 raise UserError(f"task.cameras.{name} has the name of another observation. Rename it.")
             observations.append(ObservationSpec(name, camera.read().image.shape, "uint8"))
-            details[f"cameras.{name}.crop"] = cameras[name].get("crop")
+            crop = cameras[name].get("crop")
+            where = f"task.cameras.{name}.crop"
+            details[f"cameras.{name}.crop"] = parse_value(list[int] | None, crop, where)
         return TaskSpec(
             name=task.name,
             observations=tuple(observations),

@@ -39,6 +39,8 @@ class ArmTaskSettings:
     step_rad: Positive = 0.1
     # None is the built-in one, which a real robot refuses.
     workspace: Workspace | None = None
+    # The workspace was captured in the simulator, so a real robot refuses it too.
+    rehearsal: bool = False
     # None is the workspace's centre.
     reset_pose: PoseSettings | None = None
     # A reset is up to this far from `reset_pose`: metres on each axis, radians about any axis.
@@ -71,7 +73,7 @@ class ArmTaskSettings:
             task=task,
             rate_hz=self.rate_hz,
             workspace=self.workspace or BUILT_IN_WORKSPACE,
-            calibrated=self.workspace is not None,
+            calibrated=self.workspace is not None and not self.rehearsal,
             cameras=self.cameras or ({"wrist": {}, "side": {}} if self.pixels else {}),
             objects=objects,
         )

@@ -56,18 +56,22 @@ def main(argv: Sequence[str] | None = None) -> int:
     return status
 
 
+def build_parser(name: str) -> argparse.ArgumentParser:
+    if name not in COMMANDS:
+        raise UserError(f"there is no command {name!r}. {choices_hint(name, COMMANDS)}")
+    parser = _Parser(prog=f"robotrl {name}", description=COMMANDS[name], allow_abbrev=False)
+    _load(name).add_arguments(parser)
+    if name not in _WITHOUT_SETTINGS:
+        parser.add_argument("overrides", nargs="*", metavar="key=value", help="settings, such as seed=1")
+        parser.add_argument("--config", metavar="FILE", help="your own YAML file of settings")
+    parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
+    return parser
+
+
 def _run(name: str, words: list[str]) -> tuple[int, dict[str, Any] | None]:
     try:
-        if name not in COMMANDS:
-            raise UserError(f"there is no command {name!r}. {choices_hint(name, COMMANDS)}")
-        command = _load(name)
-        parser = _Parser(prog=f"robotrl {name}", description=COMMANDS[name], allow_abbrev=False)
-        command.add_arguments(parser)
-        if name not in _WITHOUT_SETTINGS:
-            parser.add_argument("overrides", nargs="*", metavar="key=value", help="settings, such as seed=1")
-            parser.add_argument("--config", metavar="FILE", help="your own YAML file of settings")
-        parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
-        result = command.run(parser.parse_intermixed_args(words))
+        arguments = build_parser(name).parse_intermixed_args(words)
+        result = _load(name).run(arguments)
         return EXIT_FAILED if result and result.get("ok") is False else 0, result
     except KeyboardInterrupt:
         say("interrupted")

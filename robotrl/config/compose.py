@@ -13,7 +13,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from robotrl import registry
-from robotrl.config.overrides import parse_value, split_word
+from robotrl.config.overrides import read_word_value, split_word
 from robotrl.config.schema import GROUPS, Config, Options
 from robotrl.config.settings import Typed, parse_settings, to_values
 from robotrl.config.yaml_files import guess_scalar, read_yaml
@@ -47,11 +47,11 @@ def compose(
 
     With `calibrated_task`, a user who names no task gets the one last calibrated on this host.
     """
-    words = [(key, parse_value(text)) for key, text in map(split_word, overrides)]
+    words = [(key, read_word_value(text)) for key, text in map(split_word, overrides)]
     typed = [nested(key, value) for key, value in words]
     # A group's choice comes before its keys, in whichever order they were typed.
     typed.sort(key=lambda layer: not any(_choice(layer, group) for group in GROUPS))
-    layers = [read_yaml(config_file) if config_file else {}, *typed, *map(dict, values)]
+    layers = [_read_config(config_file) if config_file else {}, *typed, *map(dict, values)]
     experiments = [layer.pop("experiment") for layer in layers if "experiment" in layer]
     if experiments:
         layers.insert(0, _experiment(_text(experiments[-1])))
@@ -74,6 +74,12 @@ def compose(
             raise UserError(f"{key} is not a setting. {choices_hint(key, known)}")
     groups = {group: merged.pop(group) for group in GROUPS}
     return Config(parse_settings(Options, merged), groups, given)
+
+
+def _read_config(path: str | Path) -> dict[str, Any]:
+    if not (values := read_yaml(path)):
+        raise UserError(f"{path} holds no settings. Check that it was saved, or leave --config out.")
+    return values
 
 
 @cache

@@ -29,7 +29,7 @@ def split_word(word: str) -> tuple[str, str]:
     return match["key"], match["text"]
 
 
-def parse_value(text: str) -> Any:
+def read_word_value(text: str) -> Any:
     """What Hydra's grammar cannot read, such as a path with accents or brackets, is plain text."""
     if not text.startswith(("[", "{", "'", '"')) or (override := _parse(text)) is None:
         return Typed(text, guess_scalar(text))

@@ -51,7 +51,7 @@ def parse_settings(cls: type[T], values: Any, where: str = "") -> T:
             value = values[name]
             if dataclasses.is_dataclass(default) and isinstance(value, Mapping):
                 value = {**to_values(default), **value}
-            arguments[name] = _convert(hints[name], value, _join(where, name))
+            arguments[name] = parse_value(hints[name], value, _join(where, name))
         elif default is dataclasses.MISSING:
             raise UserError(f"{_join(where, name)} is required. Set {_join(where, name)}=VALUE.")
     return cls(**arguments)
@@ -62,7 +62,7 @@ def parse_named(kind: str, values: Any, where: str) -> Any:
     values = dict(_mapping(values, where))
     if "name" not in values:
         raise UserError(f"{where}.name is required. Choose from: {', '.join(registry.names(kind))}.")
-    name = _convert(str, values.pop("name"), f"{where}.name")
+    name = parse_value(str, values.pop("name"), f"{where}.name")
     return parse_settings(registry.load(kind, name), values, where)
 
 
@@ -80,7 +80,7 @@ def to_values(settings: Any) -> Any:
     return settings.item() if hasattr(settings, "item") else settings
 
 
-def _convert(hint: Any, value: Any, where: str) -> Any:
+def parse_value(hint: Any, value: Any, where: str) -> Any:
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     guess = value.guess if isinstance(value, Typed) else value
     if hint is Any:
@@ -89,19 +89,19 @@ def _convert(hint: Any, value: Any, where: str) -> Any:
         if guess is None and type(None) in arguments:
             return None
         if isinstance(guess, str) and str in arguments:
-            return _convert(str, value, where)
+            return parse_value(str, value, where)
         *others, last = (option for option in arguments if option is not type(None))
         for option in others:
             try:
-                return _convert(option, value, where)
+                return parse_value(option, value, where)
             except UserError:
                 continue
-        return _convert(last, value, where)
+        return parse_value(last, value, where)
     if dataclasses.is_dataclass(hint):
         return value if isinstance(value, hint) else parse_settings(hint, value, where)  # type: ignore[arg-type]
     if origin is dict:
         items = _mapping(value, where).items()
-        return {key: _convert(arguments[1], item, _join(where, key)) for key, item in items}
+        return {key: parse_value(arguments[1], item, _join(where, key)) for key, item in items}
     if origin in (tuple, list):
         return origin(_convert_items(hint, guess, where))
     return _convert_scalar(hint, value, where)
@@ -118,7 +118,7 @@ def _convert_items(hint: Any, items: Any, where: str) -> list[Any]:
             f"{where} needs {len(arguments)} values, but has {len(items)}: {to_values(items)}. "
             "Separate values with commas, and write decimals with a point."
         )
-    return [_convert(arguments[i], item, f"{where}[{i}]") for i, item in enumerate(items)]
+    return [parse_value(arguments[i], item, f"{where}[{i}]") for i, item in enumerate(items)]
 
 
 def _convert_scalar(hint: Any, value: Any, where: str) -> Any:

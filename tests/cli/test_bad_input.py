@@ -42,6 +42,7 @@ def empty_folder(tmp_path, monkeypatch):
         ("train demos=missing", "holds no episodes"),
         ("train teleop.speed=1", "teleop=NAME"),
         ("train --config missing.yaml", "cannot read missing.yaml"),
+        ("train --config /dev/null", "holds no settings"),
         ("train task=gym", "task.id is required"),
         ("train task=gym task.id=CartPole-v1", "Discrete(2)"),
         ("train task=gym task.id=Nope-v0", "Nope"),

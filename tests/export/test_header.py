@@ -64,7 +64,7 @@ def test_two_policies_link_from_c_and_cpp_files_and_a_hostile_name_stays_a_comme
         folder = policy_folder(tmp_path / prefix, spec=spec)
         succeed("export", folder, "--out", tmp_path / f"{prefix}.h", "--prefix", prefix)
     includes = '#include "left.h"\n#include "right.h"\n#include "left.h"\n'
-    body = "{ float o[LEFT_OBS_DIM] = {0}, a[RIGHT_ACT_DIM]; left_act(o, a); right_act(o, a); return a[0] > 9; }\n"
+    body = "{ float o[LEFT_OBS_DIM] = {0}, a[3]; left_act(o, a); right_act(o, a); return a[0] > 9; }\n"
     (tmp_path / "a.c").write_text(f"{includes}int from_c(void) {body}")
     (tmp_path / "b.cpp").write_text(f"{includes}int main() {body}")
     for command in (["gcc", "-std=c99", *STRICT, "-c", "a.c"], ["g++", *STRICT, "b.cpp", "a.o"], ["./a.out"]):

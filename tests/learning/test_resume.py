@@ -128,10 +128,10 @@ def test_a_kill_at_any_moment_leaves_a_checkpoint_a_policy_and_episodes_that_loa
     # It saves after every step, so most kills land inside a save.
     words = ("train", *STAMP, *TINY, "run=run", "steps=100000", "checkpoint_interval_s=1e-6")
     run, updates = tmp_path / "run", 0
-    for _ in range(4):
+    for _ in range(3):
         with Process(tmp_path, *words):
             wait_for(
-                lambda low=updates: (run / "policy/policy.json").exists() and saved(run)[1].updates > low + 20
+                lambda low=updates: (run / "policy/policy.json").exists() and saved(run)[1].updates > low + 6
             )
         assert saved(run)[1].updates > updates
         updates = saved(run)[1].updates

@@ -29,7 +29,7 @@ def test_killing_the_learner_and_then_the_actor_loses_and_repeats_nothing(tmp_pa
     address, run, diary = free_address(), tmp_path / "run", tmp_path / "diary"
     with Process(tmp_path, "actor", "--learner", address, *STAMP, f"task.kwargs.diary={diary}") as actor:
         wait_for(lambda: f"robotrl learner --bind {address}" in actor.output)
-        words = ("--bind", address, "run=run", "steps=900", "checkpoint_interval_s=0.05", *TINY)
+        words = ("--bind", address, "run=run", "steps=900", "checkpoint_interval_s=0.5", *TINY)
         with Process(tmp_path, "learner", *words) as learner:
             wait_for(lambda: stored_steps(run) > 150)
             learner.kill()

@@ -150,6 +150,7 @@ def test_a_rehearsal_jogs_the_simulator_and_never_becomes_the_hosts_task(tmp_pat
     assert (status, result["default_task"]) == (0, None) and not calibration_file().exists()
     task = compose([], tmp_path / "task.yaml").task_settings()
     assert task.goal is None and task.reset_pose.position_m == pytest.approx((0.5, 0, 0.156), abs=0.002)
+    assert not task.needs("reach").calibrated
     assert task.workspace.low_m[1] < -0.029 and task.workspace.high_m[1] > 0.029
 
 

@@ -1,0 +1,59 @@
+"""The commands on an arm behind the guard, which is a real robot as far as they can tell."""
+
+import signal
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+import robotrl
+from support.commands import TINY, Process, free_address, refusal, succeed, wait_for
+from support.toy_arm import Toy
+
+TASK = Path(__file__).parents[2] / "examples/lab_plugin/task.yaml"
+
+
+@pytest.fixture
+def toy(tmp_path, monkeypatch):
+    toy = Toy(tmp_path, monkeypatch)
+    # The patience of a loaded test machine.
+    watchdog = ("robot.watchdog.stale_s=5", "robot.watchdog.silent_s=20")
+    toy.words = ("--robot", "toy", f"robot.folder={tmp_path}", "--config", TASK, *watchdog)
+    return toy
+
+
+def spooled_steps(folder):
+    with closing(sqlite3.connect(folder / "spool.sqlite")) as connection:
+        return connection.execute("SELECT coalesce(sum(is_step), 0) FROM records").fetchone()[0]
+
+
+def test_a_real_robot_keeps_stepping_while_its_learner_is_frozen(toy, tmp_path):
+    address = free_address()
+    words = ("--learner", address, "--spool", "spool", "--enable-motion", "task.rate_hz=20", "steps=120")
+    with (
+        Process(tmp_path, "learner", "--bind", address, "run=run", "steps=120", *TINY) as learner,
+        Process(tmp_path, "actor", *toy.words, *words) as actor,
+    ):
+        wait_for(lambda: "steps |" in actor.output)
+        learner.child.send_signal(signal.SIGSTOP)
+        wait_for(lambda: spooled_steps(tmp_path / "spool") > 60)
+        learner.child.send_signal(signal.SIGCONT)
+        assert (actor.wait(), learner.wait()) == (0, 0)
+    assert sum(map(len, robotrl.open_episodes(tmp_path / "run"))) == 120
+
+
+def test_run_deploys_a_policy_from_simulation_only_once_armed_and_sigterm_stops_it(toy, tmp_path):
+    succeed("train", "task=reach", *TINY, "steps=1", f"run={tmp_path / 'run'}")
+    assert "calibrate" in refusal("run", tmp_path / "run", "--robot", "franka", "robot.host=127.0.0.1")
+    with Process(tmp_path, "run", "run", *toy.words) as unarmed:
+        assert unarmed.wait() == 2
+    assert "--enable-motion" in unarmed.output
+    assert not {"recover", "command"} & set(toy.names())
+
+    with Process(tmp_path, "run", "run", *toy.words, "--enable-motion") as deployed:
+        wait_for(lambda: "finished 0 episodes" in deployed.output or "finished 1" in deployed.output)
+        deployed.child.terminate()
+        assert deployed.wait() == 0
+    names = toy.names()
+    assert names[-1] == "close" and "hold" in names[len(names) - names[::-1].index("command") :]

@@ -32,8 +32,11 @@ class Adam(nn.Module):
             steps = self.steps + 1
             momentum = self.momentum + (1 - BETAS[0]) * (gradient - self.momentum)
             variance = self.variance + (1 - BETAS[1]) * (gradient.square() - self.variance)
-            step_size = self.learning_rate / (1 - BETAS[0] ** steps)
-            change = step_size * momentum / (variance.sqrt() * (1 - BETAS[1] ** steps).rsqrt() + EPSILON)
+            # Stacked, so that the compiler works them out once and not again for each element.
+            step_size, unbias = torch.stack(
+                [self.learning_rate / (1 - BETAS[0] ** steps), (1 - BETAS[1] ** steps).rsqrt()]
+            )
+            change = step_size * momentum / (variance.sqrt() * unbias + EPSILON)
             change = torch.where(finite, change, 0)
             for parameter, part in zip(
                 parameters, change.split([p.numel() for p in parameters]), strict=True

@@ -1,5 +1,6 @@
 """Turns a traced update into native code: a cached library on a CPU, a CUDA graph on a GPU."""
 
+import ctypes
 import hashlib
 import os
 import platform
@@ -13,6 +14,7 @@ import filelock
 import torch
 from torch import Tensor
 
+from robotrl.agents import sparse_matmul
 from robotrl.files import cache_folder
 from robotrl.messages import say
 
@@ -35,8 +37,12 @@ def compile_graph(graph: torch.fx.GraphModule, state: list[Tensor], inputs: list
 
 def _for_cpu(graph: torch.fx.GraphModule, state: list[Tensor], inputs: list[Tensor]) -> Compiled:
     """Ahead of time, so a step has no Python between its kernels and a later run loads it at once."""
+    # The kernel has one thread, so with more the matmul library is faster.
+    sparse = torch.get_num_threads() == 1 and sparse_matmul.substitute(graph)
     package = cache_folder() / "updates" / f"{_digest(graph, state + inputs)}.pt2"
     package.parent.mkdir(parents=True, exist_ok=True)
+    if sparse:
+        load_sparse_kernel()
     with filelock.FileLock(package.with_suffix(".lock")):
         if not package.exists():
             _build_package(graph, state + inputs, package)
@@ -48,30 +54,58 @@ def _for_cpu(graph: torch.fx.GraphModule, state: list[Tensor], inputs: list[Tens
     return lambda tensors: loader.run(state + [tensor.contiguous() for tensor in tensors])[0]
 
 
-def _build_package(graph: torch.fx.GraphModule, tensors: list[Tensor], package: Path) -> None:
-    if not shutil.which(os.environ.get("CXX", "clang++" if platform.system() == "Darwin" else "g++")):
+def load_sparse_kernel() -> ctypes.CDLL:
+    """Globally, so that a package that is loaded later finds the kernel by its name."""
+    library = cache_folder() / "updates" / f"{_hash(sparse_matmul.SOURCE.read_text())}.so"
+    library.parent.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(library.with_suffix(".lock")):
+        if not library.exists():
+            sparse_matmul.build(_find_compiler(), library)
+        try:
+            return ctypes.CDLL(str(library), ctypes.RTLD_GLOBAL)
+        except OSError:
+            library.unlink()
+            raise
+
+
+def _find_compiler() -> str:
+    compiler = shutil.which(os.environ.get("CXX", "clang++" if platform.system() == "Darwin" else "g++"))
+    if not compiler:
         raise FileNotFoundError("no C++ compiler. Install one (apt install g++).")
+    return compiler
+
+
+def _build_package(graph: torch.fx.GraphModule, tensors: list[Tensor], package: Path) -> None:
+    _find_compiler()
     from torch._inductor import aoti_compile_and_package
 
     say("compiling a part of the update: about half a minute, once for these sizes and settings")
     started = time.monotonic()
     partial = package.with_suffix(".partial.pt2")
+    options = {
+        "compile_threads": 1,
+        "aot_inductor.custom_ops_to_c_shims": {sparse_matmul.sparse_bmm: [sparse_matmul.DECLARATION]},
+    }
     with torch.no_grad():
         program = torch.export.export(graph, tuple(tensor.clone() for tensor in tensors))
-        aoti_compile_and_package(program, package_path=str(partial), inductor_configs={"compile_threads": 1})
+        aoti_compile_and_package(program, package_path=str(partial), inductor_configs=options)
     partial.replace(package)
     say(f"compiled in {time.monotonic() - started:.0f} s")
 
 
 def _digest(graph: torch.fx.GraphModule, tensors: list[Tensor]) -> str:
-    """Covers all that the built code depends on: it is specialised to this processor and thread count."""
+    """Covers all that the built code depends on: it is specialised to the thread count too."""
     constants = [getattr(graph, str(node.target)).tolist() for node in graph.graph.find_nodes(op="get_attr")]
+    layout = [(tuple(tensor.shape), str(tensor.dtype)) for tensor in tensors]
+    return _hash(graph.code, constants, layout, torch.get_num_threads())
+
+
+def _hash(*identity: object) -> str:
+    """Native code suits only this processor and this version of torch."""
     cpu_info = Path("/proc/cpuinfo")
     lines = cpu_info.read_text().splitlines() if cpu_info.exists() else []
     features = next((line for line in lines if line.startswith(("flags", "Features"))), platform.processor())
-    layout = [(tuple(tensor.shape), str(tensor.dtype)) for tensor in tensors]
-    identity = (graph.code, constants, layout, torch.__version__, torch.get_num_threads(), features)
-    return hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
+    return hashlib.sha256(repr((identity, torch.__version__, features)).encode()).hexdigest()[:32]
 
 
 def _for_cuda(graph: torch.fx.GraphModule, state: list[Tensor], inputs: list[Tensor]) -> Compiled:

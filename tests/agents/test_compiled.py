@@ -1,10 +1,13 @@
 import pytest
 import torch
 
+from robotrl.files import cache_folder
 from support.agents import build_agent, copy_of_state, random_batch
 
 # Every branch of the update: subsets of an ensemble, entropy in the target, cloning and a gripper.
 SETTINGS = ("agent.critics=3", "agent.entropy_in_target=true")
+# Large enough for the CPU's sparse kernel, and not a multiple of its blocks.
+WIDE = ("agent.hidden=[128,134]", "agent.batch_size=130")
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
@@ -15,10 +18,12 @@ def own_cache(tmp_path_factory):
         yield
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
-def test_compiled_and_eager_updates_agree(device, capsys):
+@pytest.mark.parametrize(("device", "sizes"), [("cpu", WIDE), pytest.param("cuda", (), marks=needs_gpu)])
+def test_compiled_and_eager_updates_agree(device, sizes, capsys):
     device = torch.device(device)
-    eager, compiled = (build_agent("rlpd", *SETTINGS, device=device, compiled=mode) for mode in (False, True))
+    eager, compiled = (
+        build_agent("rlpd", *SETTINGS, *sizes, device=device, compiled=mode) for mode in (False, True)
+    )
     for seed in range(8):
         batch = random_batch(eager, seed).to(device)
         if seed == 4:
@@ -27,6 +32,7 @@ def test_compiled_and_eager_updates_agree(device, capsys):
         torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-4, equal_nan=True)
     assert "cannot compile" not in capsys.readouterr().err
     assert compiled._critic_stage.compiled and compiled._actor_stage.compiled
+    assert device.type == "cuda" or list(cache_folder().glob("updates/*.so")), "the sparse kernel is unused"
     assert found["refused_updates"] == 1
     torch.testing.assert_close(copy_of_state(compiled), copy_of_state(eager), rtol=1e-3, atol=2e-5)
 
@@ -35,7 +41,7 @@ def test_a_second_agent_loads_the_cached_update_and_repeats_it_exactly(capsys):
     states = []
     for _ in range(2):
         capsys.readouterr()
-        agent = build_agent("rlpd", *SETTINGS, compiled=True)
+        agent = build_agent("rlpd", *SETTINGS, *WIDE, compiled=True)
         for seed in range(4):
             agent.update(random_batch(agent, seed))
         states.append(copy_of_state(agent))
@@ -43,9 +49,10 @@ def test_a_second_agent_loads_the_cached_update_and_repeats_it_exactly(capsys):
     torch.testing.assert_close(*states, rtol=0, atol=0)
 
 
-def test_without_a_compiler_the_update_says_so_and_runs_eagerly(monkeypatch, capsys):
+@pytest.mark.parametrize("sizes", [(), WIDE])
+def test_without_a_compiler_the_update_says_so_and_runs_eagerly(sizes, monkeypatch, capsys):
     monkeypatch.setenv("CXX", "no-such-compiler")
-    eager, fallen_back = (build_agent("bc", compiled=mode) for mode in (False, True))
+    eager, fallen_back = (build_agent("bc", *sizes, compiled=mode) for mode in (False, True))
     for agent in (eager, fallen_back):
         agent.update(random_batch(agent, 0))
     assert "no C++ compiler" in capsys.readouterr().err

@@ -1,0 +1,101 @@
+"""Most of an update's arithmetic multiplies the zeros that ReLUs leave. This skips them, on a CPU."""
+
+import subprocess
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import GraphModule, Node, Proxy
+from torch.fx.proxy import GraphAppendingTracer
+
+aten = torch.ops.aten
+SOURCE = Path(__file__).with_suffix(".c")
+DECLARATION = (
+    "AOTITorchError aoti_torch_cpu_sparse_bmm(AtenTensorHandle, AtenTensorHandle, AtenTensorHandle*)"
+)
+# Below this, packing the operands costs about as much as the zeros save.
+SMALLEST_SIDE = 128
+
+_MATMULS = (aten.mm.default, aten.bmm.default, aten.addmm.default)
+_MAKE_ZEROS = (aten.relu.default, aten.threshold_backward.default)
+_VIEWS = (
+    aten.t.default,
+    aten.transpose.int,
+    aten.permute.default,
+    aten.expand.default,
+    aten.view.default,
+    aten.detach.default,
+)
+
+torch.library.define(
+    "robotrl::sparse_bmm", "(Tensor sparse, Tensor dense) -> Tensor", tags=[torch.Tag.flexible_layout]
+)
+sparse_bmm = torch.ops.robotrl.sparse_bmm.default
+
+
+@torch.library.register_fake("robotrl::sparse_bmm")
+def _shape_of_product(sparse: Tensor, dense: Tensor) -> Tensor:
+    return sparse.new_empty(*sparse.shape[:2], dense.shape[2])
+
+
+def build(compiler: str, library: Path) -> None:
+    partial = library.with_suffix(".partial")
+    command = [
+        compiler,
+        "-x",
+        "c",
+        str(SOURCE),
+        "-o",
+        str(partial),
+        "-O3",
+        "-march=native",
+        "-ffp-contract=fast",
+    ]
+    command += ["-shared", "-fPIC", f"-L{Path(torch.__file__).parent / 'lib'}", "-ltorch_cpu"]
+    subprocess.run(command, check=True, capture_output=True)
+    partial.replace(library)
+
+
+def substitute(module: GraphModule) -> bool:
+    """Rewrites each large matmul that has an operand from a ReLU or its gradient. False if there is none."""
+    graph = module.graph
+    matmuls = [node for node in graph.nodes if node.target in _MATMULS and _gains(node)]
+    for node in matmuls:
+        tracer = GraphAppendingTracer(graph)
+        operands: list[Any] = [Proxy(operand, tracer) for operand in _operands(node)]
+        *bias, left, right = operands
+        with graph.inserting_before(node):
+            if _has_zeros(left.node):
+                product = sparse_bmm(_batched(left), _batched(right))
+            else:
+                product = sparse_bmm(_batched(right).mT, _batched(left).mT).mT.contiguous()
+            product = product.view(*node.meta["val"].shape)
+            result = (product + bias[0] if bias else product).node
+        result.meta["val"] = node.meta["val"]
+        node.replace_all_uses_with(result)
+        graph.erase_node(node)
+    module.recompile()
+    return bool(matmuls)
+
+
+def _operands(node: Node) -> list[Node]:
+    return [argument for argument in node.args if isinstance(argument, Node)]
+
+
+def _batched(matrix: Any) -> Any:
+    return matrix if matrix.node.meta["val"].ndim == 3 else matrix.unsqueeze(0)
+
+
+def _gains(matmul: Node) -> bool:
+    operands = _operands(matmul)[-2:]
+    values = [operand.meta["val"] for operand in operands]
+    return (
+        not matmul.kwargs
+        and all(value.dtype == torch.float32 and min(value.shape[-2:]) >= SMALLEST_SIDE for value in values)
+        and any(map(_has_zeros, operands))
+    )
+
+
+def _has_zeros(node: Node) -> bool:
+    return _has_zeros(_operands(node)[0]) if node.target in _VIEWS else node.target in _MAKE_ZEROS

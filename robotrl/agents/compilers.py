@@ -37,12 +37,10 @@ def compile_graph(graph: torch.fx.GraphModule, state: list[Tensor], inputs: list
 
 def _for_cpu(graph: torch.fx.GraphModule, state: list[Tensor], inputs: list[Tensor]) -> Compiled:
     """Ahead of time, so a step has no Python between its kernels and a later run loads it at once."""
-    # The kernel has one thread, so with more the matmul library is faster.
-    sparse = torch.get_num_threads() == 1 and sparse_matmul.substitute(graph)
+    if sparse_matmul.suits_this_process() and sparse_matmul.substitute(graph):
+        load_sparse_kernel()
     package = cache_folder() / "updates" / f"{_digest(graph, state + inputs)}.pt2"
     package.parent.mkdir(parents=True, exist_ok=True)
-    if sparse:
-        load_sparse_kernel()
     with filelock.FileLock(package.with_suffix(".lock")):
         if not package.exists():
             _build_package(graph, state + inputs, package)
@@ -56,7 +54,9 @@ def _for_cpu(graph: torch.fx.GraphModule, state: list[Tensor], inputs: list[Tens
 
 def load_sparse_kernel() -> ctypes.CDLL:
     """Globally, so that a package that is loaded later finds the kernel by its name."""
-    library = cache_folder() / "updates" / f"{_hash(sparse_matmul.SOURCE.read_text())}.so"
+    library = (
+        cache_folder() / "updates" / f"{_hash(sparse_matmul.SOURCE.read_text(), sparse_matmul.FLAGS)}.so"
+    )
     library.parent.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(library.with_suffix(".lock")):
         if not library.exists():

@@ -1,5 +1,6 @@
 """Most of an update's arithmetic multiplies the zeros that ReLUs leave. This skips them, on a CPU."""
 
+import platform
 import subprocess
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from torch.fx.proxy import GraphAppendingTracer
 
 aten = torch.ops.aten
 SOURCE = Path(__file__).with_suffix(".c")
+FLAGS = ("-O3", "-march=native", "-ffp-contract=fast", "-shared", "-fPIC")
 DECLARATION = (
     "AOTITorchError aoti_torch_cpu_sparse_bmm(AtenTensorHandle, AtenTensorHandle, AtenTensorHandle*)"
 )
@@ -39,20 +41,15 @@ def _shape_of_product(sparse: Tensor, dense: Tensor) -> Tensor:
     return sparse.new_empty(*sparse.shape[:2], dense.shape[2])
 
 
+def suits_this_process() -> bool:
+    """The kernel has one thread, and other platforms' matmul libraries may use hardware that it cannot."""
+    return torch.get_num_threads() == 1 and (platform.system(), platform.machine()) == ("Linux", "x86_64")
+
+
 def build(compiler: str, library: Path) -> None:
     partial = library.with_suffix(".partial")
-    command = [
-        compiler,
-        "-x",
-        "c",
-        str(SOURCE),
-        "-o",
-        str(partial),
-        "-O3",
-        "-march=native",
-        "-ffp-contract=fast",
-    ]
-    command += ["-shared", "-fPIC", f"-L{Path(torch.__file__).parent / 'lib'}", "-ltorch_cpu"]
+    command = [compiler, "-x", "c", str(SOURCE), "-o", str(partial), *FLAGS]
+    command += [f"-L{Path(torch.__file__).parent / 'lib'}", "-ltorch_cpu"]
     subprocess.run(command, check=True, capture_output=True)
     partial.replace(library)
 

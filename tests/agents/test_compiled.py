@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+from robotrl.agents import sparse_matmul
 from robotrl.files import cache_folder
 from support.agents import build_agent, copy_of_state, random_batch
 
@@ -32,7 +33,8 @@ def test_compiled_and_eager_updates_agree(device, sizes, capsys):
         torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-4, equal_nan=True)
     assert "cannot compile" not in capsys.readouterr().err
     assert compiled._critic_stage.compiled and compiled._actor_stage.compiled
-    assert device.type == "cuda" or list(cache_folder().glob("updates/*.so")), "the sparse kernel is unused"
+    if device.type == "cpu" and sparse_matmul.suits_this_process():
+        assert list(cache_folder().glob("updates/*.so")), "the sparse kernel was not used"
     assert found["refused_updates"] == 1
     torch.testing.assert_close(copy_of_state(compiled), copy_of_state(eager), rtol=1e-3, atol=2e-5)
 

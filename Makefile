@@ -40,6 +40,7 @@ $(VENV)/.installed: pyproject.toml constraints.txt
 	@scripts/make-venv $(VENV)
 	@echo "installing robotrl into $(VENV), which takes a few minutes the first time"
 	$(BIN)/python $(PIP) --editable .
+	$(BIN)/python $(PIP) --no-deps dm-control
 	@touch $@
 
 # franky-sim only lends its FR3 model to a test, so it stays off the import path.

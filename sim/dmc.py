@@ -26,7 +26,12 @@ class DmcSettings:
     def build(self, robot: RobotSettings) -> "DmcEnv":
         require_simulator("dmc", robot)
         prepare_gl()
-        from dm_control import suite
+        try:
+            from dm_control import suite
+        except ImportError as error:
+            raise UserError(
+                f"task=dmc cannot load: {error}. Run `pip install --no-deps dm-control`."
+            ) from None
 
         tasks = {f"{domain}-{task}": (domain, task) for domain, task in suite.ALL_TASKS}
         # Papers write cup-catch, pointmass-easy and finger-turn-easy.

@@ -116,6 +116,7 @@ class Actor:
             self.stop.set()
             return None
         except MotionStopped as fault:
+            self._gate.forget_stale_buttons()
             self._note_empty_episode(f"the reset stopped: {fault}")
             return None
         if not self._finite(observation):

@@ -76,7 +76,7 @@ class Gate:
         return obstacle
 
     def forget_stale_buttons(self) -> bool:
-        """A success pressed during the reset must not end the new episode. False if stop was pressed."""
+        """A press during a reset must not end the next episode or clear a fault. False after a stop."""
         self._poll_person()
         return not self._stop.is_set()
 

@@ -11,7 +11,7 @@ from robotrl.acting.rig import open_rig
 from robotrl.acting.seeds import Seeds
 from robotrl.acting.sinks import BackgroundWriter, DirectWriter
 from robotrl.config.compose import compose
-from robotrl.contracts import OperatorInput
+from robotrl.contracts import MotionStopped, OperatorInput
 from robotrl.data.records import End, Step, unpack_action, unseal
 from robotrl.data.store import EpisodeStore
 from robotrl.errors import UserError
@@ -175,6 +175,19 @@ def test_a_device_that_comes_back_moves_nothing_until_enable_is_pressed(then, ex
     env = stamp_env(real=True)
     assert ends(run(env, Constant(0), 3, operator=operator, enable_motion=True)) == expected
     assert env.interlock.holds > 0
+
+
+def test_enable_pressed_twice_does_not_clear_a_reflex_during_homing():
+    env = stamp_env(real=True)
+
+    def collide(seed):
+        env.interlock.reason = "reflex"
+        raise MotionStopped("reflex")
+
+    env.reset = collide
+    presses = [OperatorInput(enable=True)] * 2 + [OperatorInput()] * 3 + [OperatorInput(stop=True)]
+    run(env, Constant(0), 1, operator=Script(between=presses, kind="human"))
+    assert env.interlock.reason == "reflex" and env.interlock.holds == 2
 
 
 def test_a_stalled_disk_pauses_a_real_robot_and_loses_nothing():

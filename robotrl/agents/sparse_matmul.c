@@ -79,6 +79,7 @@ static inline void add_row(float *out, int fresh, const float *row, uint64_t mas
     Vector sums[SUMS];
 #pragma GCC unroll 8
     for (int v = 0; v < SUMS; v++) sums[v] = fresh ? (Vector){0} : ((Vector *)out)[v];
+#pragma GCC unroll 2
     for (; mask; mask &= mask - 1) {
         uint64_t k = __builtin_ctzll(mask);
         const Vector *terms = (const Vector *)(tile + k * COLUMNS);

@@ -24,13 +24,13 @@ _HOMES = {
     "train": "robotrl.learning.training",
 }
 # The core reaches the drivers only through entry points.
-_EXTENSION_BASES = {"GuardedRobotSettings": "guarded_robot"}
-__all__ = sorted([*_HOMES, *_EXTENSION_BASES])
+_FROM_DRIVERS = {"GuardedRobotSettings": "guarded_robot", "Spring": "spring"}
+__all__ = sorted([*_HOMES, *_FROM_DRIVERS])
 
 
 def __getattr__(name: str) -> Any:
-    if name in _EXTENSION_BASES:
-        return import_module("robotrl.registry").load("adapter", _EXTENSION_BASES[name])
+    if name in _FROM_DRIVERS:
+        return import_module("robotrl.registry").load("adapter", _FROM_DRIVERS[name])
     if name not in _HOMES:
         raise AttributeError(f"module 'robotrl' has no attribute {name!r}")
     return getattr(import_module(_HOMES[name]), name)

@@ -1,10 +1,11 @@
 """Any Gymnasium env with Box actions, as a task."""
 
 import importlib
+import math
 import sys
 import traceback
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium import spaces
+from gymnasium.envs.registration import EnvSpec
 
 from robotrl.arms.contracts import RobotSettings
 from robotrl.config.settings import PositiveCount
@@ -19,6 +21,8 @@ from robotrl.contracts import StepResult
 from robotrl.errors import UserError
 from robotrl.spec import Array, Observation, ObservationSpec, TaskSpec, flatten_keys
 from robotrl_sim.rendering import prepare_gl
+
+_STEP_PARTS = ("observation", "reward", "terminated", "truncated", "info")
 
 
 def require_simulator(task: str, robot: RobotSettings) -> None:
@@ -73,6 +77,9 @@ class GymEnv:
             rate_hz=round(1 / period_s, 6) if isinstance(period_s, float) and period_s > 0 else None,
             action_repeat=action_repeat,
             horizon=-(-limit // action_repeat) if limit else None,
+            details={
+                f"kwargs.{key}": value for key, value in _own_kwargs(registered).items() if _plain(value)
+            },
         )
 
     def settings(self) -> dict[str, Any] | None:
@@ -81,39 +88,40 @@ class GymEnv:
         known = gymnasium.registry.get(registered.id) if registered else None
         if not (registered and known) or registered.additional_wrappers != known.additional_wrappers:
             return None
-        kwargs = {
-            k: v for k, v in registered.kwargs.items() if k != "render_mode" and v is not known.kwargs.get(k)
-        }
+        kwargs = _own_kwargs(registered)
         if registered.max_episode_steps != known.max_episode_steps:
             kwargs["max_episode_steps"] = registered.max_episode_steps
-        if not all(isinstance(value, bool | int | float | str | None) for value in kwargs.values()):
+        if not all(map(_plain, kwargs.values())):
             return None
         return {"name": "gym", "id": registered.id, "kwargs": kwargs}
 
     def prepare_rendering(self) -> None:
         """Gymnasium fixes the render mode when an env is made, and not every env takes one."""
+        if "rgb_array" not in self._env.metadata.get("render_modes", ()):
+            raise UserError(f"{self._name} has no rgb_array render mode. Leave --video out.")
         if self._made_by and self._env.render_mode != "rgb_array":
             self._env.close()
             self._env = self._made_by._make(render_mode="rgb_array")
 
     def reset(self, seed: int) -> Observation:
         with _blaming(self._name):
-            return self._observe(self._env.reset(seed=seed)[0])
+            answer = self._env.reset(seed=seed)
+        return self._observe(self._unpack(answer, "reset", ("observation", "info"))[0])
 
     def step(self, action: Array) -> StepResult:
         space, total, steps = self._actions, 0.0, 0
         # Rounding the bounds to float32 may have widened them.
         given = np.minimum(np.maximum(action.astype(space.dtype).reshape(space.shape), space.low), space.high)
         terminated = truncated = False
-        with _blaming(self._name):
-            while steps < self.spec.action_repeat and not (terminated or truncated):
-                raw, reward, terminated, truncated, info = self._env.step(given.copy())
-                total += float(np.asarray(reward).item())
-                steps += 1
-            success = info.get("is_success", info.get("success"))
-            observation = self._observe(raw)
-            success = None if success is None else bool(success)
-        return StepResult(observation, total, bool(terminated), bool(truncated), success, steps=steps)
+        while steps < self.spec.action_repeat and not (terminated or truncated):
+            with _blaming(self._name):
+                answer = self._env.step(given.copy())
+            raw, reward, terminated, truncated, info = self._unpack(answer, "step", _STEP_PARTS)
+            total += float(self._array("a reward", reward, (), "float64"))
+            steps += 1
+        success = info.get("is_success", info.get("success"))
+        success = None if success is None else bool(self._array("a success flag", success, (), "bool"))
+        return StepResult(self._observe(raw), total, bool(terminated), bool(truncated), success, steps=steps)
 
     def render(self) -> Array:
         with _blaming(self._name):
@@ -127,8 +135,48 @@ class GymEnv:
 
     def _observe(self, raw: Any) -> Observation:
         values = flatten_keys(raw) if isinstance(raw, Mapping) else {"state": raw}
-        # Copies, since an env may write into the same arrays on its next step.
-        return {e.key: np.array(values[e.key], e.dtype).reshape(e.shape) for e in self.spec.observations}
+        return {
+            entry.key: self._array(
+                f"the observation {entry.key}", values.get(entry.key), entry.shape, entry.dtype
+            )
+            for entry in self.spec.observations
+        }
+
+    def _array(self, what: str, value: Any, shape: tuple[int, ...], dtype: str) -> Array:
+        """A copy, since an env may write into the same array on its next step."""
+        with suppress(ValueError, TypeError):
+            if value is not None:
+                return np.array(value, dtype).reshape(shape)
+        found = (
+            "nothing" if value is None else f"{type(value).__name__}{list(getattr(value, 'shape', ())) or ''}"
+        )
+        wanted = f"{dtype}{list(shape)}, as its space says" if shape else "one number"
+        raise UserError(f"{self._name} returned {found} for {what}, which must be {wanted}. Fix the env.")
+
+    def _unpack(self, answer: Any, method: str, parts: tuple[str, ...]) -> tuple[Any, ...]:
+        if not (isinstance(answer, tuple) and len(answer) == len(parts) and isinstance(answer[-1], Mapping)):
+            raise UserError(
+                f"{self._name}.{method} must return ({', '.join(parts)}), with a dict last. Fix the env."
+            )
+        return answer
+
+
+def _own_kwargs(registered: EnvSpec | None) -> dict[str, Any]:
+    """Those that differ from what the env's id gives by itself."""
+    known = gymnasium.registry.get(registered.id) if registered else None
+    defaults = known.kwargs if known else {}
+    return {
+        key: value
+        for key, value in (registered.kwargs if registered else {}).items()
+        if key != "render_mode" and not (key in defaults and repr(value) == repr(defaults[key]))
+    }
+
+
+def _plain(value: Any) -> bool:
+    """Whether JSON holds it unchanged."""
+    if isinstance(value, list | tuple | dict):
+        return all(map(_plain, value.values() if isinstance(value, dict) else value))
+    return type(value) in (bool, int, str, type(None)) or (type(value) is float and math.isfinite(value))
 
 
 def _checked_actions(name: str, space: spaces.Space[Any]) -> spaces.Box:
@@ -158,11 +206,17 @@ def _blaming(name: str) -> Iterator[None]:
     """An env's own exception becomes one line that says where it was raised."""
     try:
         yield
+    except gymnasium.error.DependencyNotInstalled as error:
+        raise UserError(f"the env {name} needs another package: {error}") from error
+    except ModuleNotFoundError as error:
+        raise UserError(
+            f"cannot load the env {name}: {error}. Check task.id, or pip install that package."
+        ) from error
     except gymnasium.error.Error as error:
         raise UserError(f"cannot use the env {name}: {error} Check task.id.") from error
     except Exception as error:
         place = traceback.extract_tb(error.__traceback__)[-1]
         raise UserError(
             f"the env {name} raised {type(error).__name__}: {error} ({place.filename}, line {place.lineno}). "
-            "Check task.id and task.kwargs, or fix the env."
+            "Fix the env, or the task.kwargs that it is given."
         ) from error

@@ -29,6 +29,7 @@ PolicySource = Callable[[], tuple["Policy", int]]
 MAX_EMPTY_EPISODES = 10
 LATE_SHARE_OF_PERIOD = 0.1
 
+_SUSPICIOUSLY_LONG = 5000
 _IDLE = OperatorInput()
 
 
@@ -189,6 +190,11 @@ class Actor:
         )
         episode.observation, episode.executed = result.observation, spec.to_unit_range(action)
         episode.success = given.success if judged else result.success
+        if episode.position == _SUSPICIOUSLY_LONG and spec.horizon is None:
+            say(
+                f"warning: this episode has lasted {_SUSPICIOUSLY_LONG:,} steps, and the task states no time "
+                "limit. For a Gymnasium env, set task.kwargs.max_episode_steps."
+            )
         self._empty_episodes = 0
         self.late_steps += result.late_s * (spec.rate_hz or 0) > LATE_SHARE_OF_PERIOD
         if end := _ending(step, result, episode.success):

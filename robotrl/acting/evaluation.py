@@ -1,5 +1,6 @@
 """Runs a stored policy with no learner, and says how well it does unassisted."""
 
+import dataclasses
 import math
 from collections.abc import Callable
 from statistics import fmean, pstdev
@@ -40,7 +41,11 @@ def evaluate(
     enable_motion: bool = False,
 ) -> dict[str, Any]:
     """With no number of episodes or steps, it runs until it is stopped."""
-    if difference := stored.description.spec.difference(rig.env.spec):
+    trained_on, spec = stored.description.spec, rig.env.spec
+    if not stored.description.origin.get("task"):
+        # An env made in Python had no id of its own, so only its spaces can be compared.
+        trained_on = dataclasses.replace(trained_on, name=spec.name, details=spec.details)
+    if difference := trained_on.difference(spec):
         raise UserError(
             f"the policy was trained on another task than this one: {difference}. Use its settings."
         )

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated
 
 import msgspec
@@ -10,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from robotrl.agents.contracts import State
-from robotrl.agents.networks import Mlp, Normaliser
+from robotrl.agents.networks import LAYER_NORM_EPSILON, Mlp, Normaliser
 from robotrl.errors import UserError
 from robotrl.spec import GRIPPER_THRESHOLD, Array, Observation, TaskSpec
 
@@ -79,12 +80,36 @@ class MlpPolicy(nn.Module):
         if explore and self.explores_uniformly:
             return rng.uniform(-1, 1, executed.shape).astype(np.float32), state
         parts = [observation[key].reshape(len(executed), -1) for key in self._keys]
-        vector = torch.from_numpy(np.concatenate(parts, axis=1, dtype=np.float32))
-        with torch.inference_mode():
-            mean, log_std = (part.cpu().numpy() for part in self(vector.to(self.is_gripper.device)))
+        mean, log_std = self._forward_arrays(np.concatenate(parts, axis=1, dtype=np.float32))
         if explore:
             mean = mean + np.exp(log_std) * rng.standard_normal(mean.shape, np.float32)
         return np.tanh(mean), state
+
+    def _forward_arrays(self, x: Array) -> tuple[Array, Array]:
+        """`forward` in numpy. On one observation torch's overhead is most of a control step's delay."""
+        if self.is_gripper.is_cuda:
+            with torch.inference_mode():
+                mean, log_std = self(torch.from_numpy(x).to(self.is_gripper.device))
+            return mean.cpu().numpy(), log_std.cpu().numpy()
+        (centre, scale), *hidden, (head_weight, head_bias) = self._views
+        with np.errstate(all="ignore"):  # callers check the result
+            x = (x - centre) * scale
+            for weight, bias in hidden:
+                x = x.dot(weight.T) + bias
+                if self.architecture.layer_norm:
+                    x -= np.add.reduce(x, 1, keepdims=True) / len(bias)
+                    x /= np.sqrt(np.add.reduce(x * x, 1, keepdims=True) / len(bias) + LAYER_NORM_EPSILON)
+                x = np.maximum(x, 0)
+            x = x.dot(head_weight.T) + head_bias
+        size, (low, high) = self.spec.action_size, LOG_STD_RANGE
+        return x[:, :size], np.minimum(np.maximum(x[:, size:], low), high)
+
+    @cached_property
+    def _views(self) -> list[tuple[Array, ...]]:
+        """They share memory with the tensors, which updates and loads only ever change in place."""
+        layers = (layer.parameters() for layer in (*self.network.hidden, self.network.head))
+        groups = [(self.normaliser.mean, self.normaliser.scale), *layers]
+        return [tuple(tensor.detach().numpy() for tensor in group) for group in groups]
 
     def _snap_gripper(self, action: Tensor) -> Tensor:
         """Critics have only seen -1, 0 and 1 there. The gradient passes straight through."""

@@ -35,14 +35,14 @@ class RlpdSettings:
     normalise_observations: bool = True
     normalise_rewards: bool = True
     batch_size: BatchSize = 256
-    learning_rate: Positive = 3e-4
+    learning_rate: Positive = 1e-3
     update_ratio: NonNegative = 2.0
     actor_interval: PositiveCount = 2
     warmup_steps: Count = 100
-    pretrain_updates: Count = 0
+    pretrain_updates: Count = 500
     n_step: Few = 3
     discount: Fraction | None = None
-    target_rate: Fraction = 0.005
+    target_rate: Fraction = 0.01
     initial_temperature: Positive = 0.01
     entropy_per_action: float = -0.5
     entropy_in_target: bool = False
@@ -114,8 +114,9 @@ class Rlpd(nn.Module):
     def update(self, batch: Batch) -> Metrics:
         settings, clockwork = self.settings, self.clockwork
         shape = (settings.batch_size, self.policy.spec.action_size)
-        subset = clockwork.subset(settings.target_critics, of=settings.critics)
-        metrics = self._critic_stage(batch, clockwork.normal(shape), subset)
+        some = settings.target_critics < settings.critics
+        subset = [clockwork.subset(settings.target_critics, of=settings.critics)] if some else []
+        metrics = self._critic_stage(batch, clockwork.normal(shape), *subset)
         if clockwork.tick() % settings.actor_interval == 0:
             metrics |= self._actor_stage(batch, clockwork.normal(shape))
         return metrics
@@ -124,11 +125,10 @@ class Rlpd(nn.Module):
         state = self.policy.normaliser(batch.state[:, time])
         return torch.cat([state, self.privileged_normaliser(batch.privileged[:, time]), action], dim=-1)
 
-    def _train_critic(self, batch: Batch, noise: Tensor, subset: Tensor) -> Metrics:
+    def _train_critic(self, batch: Batch, noise: Tensor, members: Tensor | None = None) -> Metrics:
         settings = self.settings
         with torch.no_grad():
             action, log_density, _ = self.policy.sample(batch.state[:, -1], noise)
-            members = subset if settings.target_critics < settings.critics else None
             value = self.target(self._critic_input(batch, -1, action), members).amin(0).squeeze(-1)
             if settings.entropy_in_target:
                 value = value - self.temperature["log"].exp() * log_density

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.utils import _pytree as pytree
@@ -16,29 +17,33 @@ Graph = Callable[[list[Tensor]], Tensor]
 class Clockwork(nn.Module):
     """An update's counter and noise. They stay outside the graph, so both modes draw the same numbers."""
 
-    updates: Tensor
-
     def __init__(self, seed: int, device: torch.device) -> None:
         super().__init__()
         self._device = device
         self._generator = torch.Generator().manual_seed(seed)
-        self.register_buffer("updates", torch.tensor(0))
+        self._count = np.zeros(1, np.int64)
+        # The same memory, for checkpoints. A tensor is slow to count with, so this module stays on the CPU.
+        self.register_buffer("updates", torch.from_numpy(self._count))
 
     def tick(self) -> int:
         """The number of updates before this one."""
-        return int(self.updates.add_(1)) - 1
+        self._count[0] += 1
+        return int(self._count[0]) - 1
 
     def normal(self, shape: tuple[int, ...]) -> Tensor:
-        return torch.randn(shape, generator=self._generator).to(self._device)
+        return self._moved(torch.randn(shape, generator=self._generator))
 
     def subset(self, size: int, *, of: int) -> Tensor:
-        return torch.randperm(of, generator=self._generator)[:size].to(self._device)
+        return self._moved(torch.randperm(of, generator=self._generator)[:size])
 
     def get_extra_state(self) -> Tensor:
         return self._generator.get_state()
 
     def set_extra_state(self, state: Tensor) -> None:
         self._generator.set_state(state.cpu())
+
+    def _moved(self, tensor: Tensor) -> Tensor:
+        return tensor if self._device.type == "cpu" else tensor.to(self._device)
 
 
 class Stage:

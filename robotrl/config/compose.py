@@ -1,7 +1,7 @@
 """Builds a Config. Later layers win: defaults, the experiment, the user's file, key=value words."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from robotrl import registry
 from robotrl.config.overrides import read_word_value, split_word
 from robotrl.config.schema import GROUPS, Config, Options
 from robotrl.config.settings import Typed, parse_settings, to_values
-from robotrl.config.yaml_files import guess_scalar, read_yaml
+from robotrl.config.yaml_files import MAX_DEPTH, guess_scalar, read_yaml
 from robotrl.errors import UserError, choices_hint
 from robotrl.files import host_folder
 from robotrl.messages import say
@@ -48,10 +48,7 @@ def compose(
     With `calibrated_task`, a user who names no task gets the one last calibrated on this host.
     """
     words = [(key, read_word_value(text)) for key, text in map(split_word, overrides)]
-    typed = [nested(key, value) for key, value in words]
-    # A group's choice comes before its keys, in whichever order they were typed.
-    typed.sort(key=lambda layer: not any(_choice(layer, group) for group in GROUPS))
-    layers = [_read_config(config_file) if config_file else {}, *typed, *map(dict, values)]
+    layers = [*(_read_config(config_file) if config_file else ()), *_as_layers(words), *map(dict, values)]
     experiments = [layer.pop("experiment") for layer in layers if "experiment" in layer]
     if experiments:
         layers.insert(0, _experiment(_text(experiments[-1])))
@@ -76,10 +73,17 @@ def compose(
     return Config(parse_settings(Options, merged), groups, given)
 
 
-def _read_config(path: str | Path) -> dict[str, Any]:
+def _read_config(path: str | Path) -> list[dict[str, Any]]:
     if not (values := read_yaml(path)):
         raise UserError(f"{path} holds no settings. Check that it was saved, or leave --config out.")
-    return values
+    # A file may spell a key with dots, as the command line does.
+    return _as_layers(values.items())
+
+
+def _as_layers(settings: Iterable[tuple[str, Any]]) -> list[dict[str, Any]]:
+    """A group's choice comes before its keys, in whichever order they were typed."""
+    layers = [nested(key, value) for key, value in settings]
+    return sorted(layers, key=lambda layer: not any(_choice(layer, group) for group in GROUPS))
 
 
 @cache
@@ -145,6 +149,8 @@ def _interpolate(merged: dict[str, Any], keys: list[str]) -> None:
 
 
 def nested(key: str, value: Any) -> dict[str, Any]:
+    if key.count(".") >= MAX_DEPTH:
+        raise UserError(f"{key[:40]}... nests deeper than {MAX_DEPTH} levels. Check the key.")
     first, _, rest = key.partition(".")
     return {first: nested(rest, value) if rest else value}
 

@@ -10,7 +10,7 @@ from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException
 
 from robotrl.config.settings import Typed
-from robotrl.config.yaml_files import MAX_DEPTH, guess_scalar
+from robotrl.config.yaml_files import guess_scalar
 from robotrl.errors import UserError
 
 MAX_SWEEP_JOBS = 10_000
@@ -23,9 +23,10 @@ def split_word(word: str) -> tuple[str, str]:
         word = f"{word[1:]}=null"
     match = _WORD.fullmatch(word)
     if match is None:
-        raise UserError(f"cannot read {word!r}. Write a setting as key=value, with no spaces around the =.")
-    if match["key"].count(".") >= MAX_DEPTH:
-        raise UserError(f"{word[:40]}... nests deeper than {MAX_DEPTH} levels. Check the key.")
+        cure = "Write a setting as key=value, and quote one that holds spaces."
+        if word.lower().endswith((".yaml", ".yml")):
+            cure = "Pass a file of settings with --config."
+        raise UserError(f"cannot read {word!r}. {cure}")
     return match["key"], match["text"]
 
 

@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from robotrl.config.settings import Count, Positive, PositiveCount, parse_named, to_values
+from robotrl.config.settings import Count, Positive, PositiveCount, UnknownSetting, parse_named, to_values
+from robotrl.errors import UserError
 
 GROUPS = ("agent", "task", "robot", "teleop")
 
@@ -77,4 +78,7 @@ class Config:
 
     def _settings(self, group: str) -> Any:
         values = self.groups.get(group)
-        return None if values is None else parse_named(group, values, group)
+        try:
+            return None if values is None else parse_named(group, values, group)
+        except UnknownSetting as error:
+            raise UserError(f"{error} That is for {group}={self.name(group)}.") from None

@@ -28,6 +28,10 @@ _SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False,
 _TYPE_WORDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
 
 
+class UnknownSetting(UserError):
+    pass
+
+
 @dataclass(frozen=True)
 class Typed:
     """A value as a person typed it. The setting's type picks the reading, so `007` can stay a name."""
@@ -43,7 +47,7 @@ def parse_settings(cls: type[T], values: Any, where: str = "") -> T:
     hints = typing.get_type_hints(cls, include_extras=True)
     for key in values:
         if key not in fields:
-            raise UserError(f"{_join(where, key)} is not a setting. {choices_hint(key, fields)}")
+            raise UnknownSetting(f"{_join(where, key)} is not a setting. {choices_hint(key, fields)}")
     arguments = {}
     for name, field in fields.items():
         default = field.default if field.default_factory is dataclasses.MISSING else field.default_factory()

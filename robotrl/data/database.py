@@ -85,7 +85,7 @@ class Database:
             with self._connection:
                 yield self._connection
             # SQLite goes on committing to a deleted file without complaint.
-            if not self.path.exists() or self.path.stat().st_ino != self._inode:
+            if not self._in_place():
                 raise StorageError(f"{self.path} was deleted or replaced while in use. Restore it.")
 
     def meta(self, key: str, kind: Any) -> Any:
@@ -103,6 +103,12 @@ class Database:
     def close(self) -> None:
         with self._lock:
             self._connection.close()
+
+    def _in_place(self) -> bool:
+        try:
+            return self.path.stat().st_ino == self._inode
+        except FileNotFoundError:
+            return False
 
     def _check_format(self) -> None:
         layout = self._layout

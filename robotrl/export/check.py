@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from robotrl.agents.mlp_policy import MlpPolicy
 from robotrl.data.records import Codec, Start, Step
@@ -74,12 +75,8 @@ def sample_observations(policy: MlpPolicy, run: Path) -> Array:
 def differences(policy: MlpPolicy, observations: Array, from_header: Array) -> Array:
     """The largest difference in each action entry, in the env's own units."""
     spec = policy.spec
-    entries = spec.vectors("policy")
-    parts = np.split(observations, np.cumsum([entry.size for entry in entries])[:-1], axis=1)
-    observation = {entry.key: part for entry, part in zip(entries, parts, strict=True)}
-    unit, _ = policy.step(
-        observation, np.zeros_like(from_header), {}, explore=False, rng=np.random.default_rng(0)
-    )
+    with torch.inference_mode():
+        unit = policy(torch.from_numpy(observations))[0].tanh().numpy()
     difference = np.abs(spec.to_env_units(unit) - from_header)
     for entry in spec.gripper_entries:
         # On the very edge between two gripper commands, rounding may pick either.

@@ -18,6 +18,7 @@ _CURE = "Restore a copy, or move it away to train anew on the stored episodes."
 class Progress(msgspec.Struct):
     seed: int
     agent: dict[str, Any]
+    demos: str | None = None
     updates: int = 0
     pretrain_updates: int = 0
     # The part of an update that the steps so far have earned.
@@ -47,8 +48,16 @@ def read_checkpoint(path: Path) -> tuple[dict[str, Tensor], Progress]:
 
 def compare_settings(path: Path, before: Progress, now: Progress, fixed: tuple[str, ...]) -> list[str]:
     """Describes the changes that will take effect, and refuses those that could not."""
-    old = {"seed": before.seed, **{f"agent.{key}": value for key, value in before.agent.items()}}
-    new = {"seed": now.seed, **{f"agent.{key}": value for key, value in now.agent.items()}}
+    old = {
+        "seed": before.seed,
+        "demos": before.demos,
+        **{f"agent.{key}": value for key, value in before.agent.items()},
+    }
+    new = {
+        "seed": now.seed,
+        "demos": now.demos,
+        **{f"agent.{key}": value for key, value in now.agent.items()},
+    }
     changes = []
     for key in (key for key in new if key in old and old[key] != new[key]):
         if key.removeprefix("agent.") in ("seed", "name", *fixed):

@@ -37,7 +37,7 @@ class Learner:
         options, settings = config.options, config.agent_settings()
         self._device = choose_device(options.device)
         self._sampler = np.random.default_rng(options.seed)
-        self._progress = Progress(options.seed, config.resolved("agent")["agent"])
+        self._progress = Progress(options.seed, config.resolved("agent")["agent"], options.demos)
         self._metrics: Metrics = {}
         self._refused = 0.0
         self._resources = ExitStack()
@@ -57,7 +57,7 @@ class Learner:
                 setup = Setup(spec, options.seed, self._device, compiled, demonstrations is not None)
                 self.agent: Agent = settings.build(setup)
             if run.checkpoint.exists():
-                self._restore(settings.FIXED)
+                self._restore(settings.FIXED, demos_given="demos" in config.given)
             self._experience = Experience(
                 spec, options.replay, demonstrations, self.agent.observe, self._progress.observed
             )
@@ -153,10 +153,16 @@ class Learner:
     def _online_updates(self) -> int:
         return self._progress.updates - self._progress.pretrain_updates
 
-    def _restore(self, fixed: tuple[str, ...]) -> None:
+    def _restore(self, fixed: tuple[str, ...], *, demos_given: bool) -> None:
         path = self._run.checkpoint
         tensors, progress = read_checkpoint(path)
-        for change in compare_settings(path, progress, self._progress, fixed):
+        changes = compare_settings(path, progress, self._progress, fixed)
+        if progress.demos and not demos_given:
+            raise UserError(
+                f"{self._run.path} was trained with demos={progress.demos}. Give that again, or demos=null to "
+                "go on without them."
+            )
+        for change in changes:
             say(change)
         try:
             self.agent.load_state_dict(tensors)
@@ -165,7 +171,7 @@ class Learner:
                 f"{path} does not fit this agent. Use the settings in config.yaml beside it."
             ) from None
         self._sampler.bit_generator.state = json.loads(progress.sampler_state)
-        progress.agent = self._progress.agent
+        progress.agent, progress.demos = self._progress.agent, self._progress.demos
         progress.credit %= 1
         self._progress = progress
 

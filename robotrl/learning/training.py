@@ -32,6 +32,7 @@ def train(
     `overrides` takes any other setting by its dotted key, such as {"agent.hidden": [64, 64]}.
     """
     given = {"agent": agent, "steps": steps, "run": run, "seed": seed, "demos": demos, "teleop": teleop}
+    given = {key: value for key, value in given.items() if value is not None}
     layers = [given, *(nested(key, value) for key, value in (overrides or {}).items())]
     if isinstance(env, str):
         is_gymnasium_id = env not in registry.names("task") and re.search(r"-v\d+$", env)

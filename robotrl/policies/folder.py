@@ -63,6 +63,10 @@ def find_policy(path: str | Path) -> Path:
     for folder in (given / "policy", given):
         if (folder / DESCRIPTION_FILE).is_file():
             return folder
+    if inside := sorted(given.glob(f"*/policy/{DESCRIPTION_FILE}")):
+        raise UserError(
+            f"{path} holds no policy, but runs that do. Name one, such as {inside[0].parents[1]}."
+        )
     raise UserError(f"{path} holds no policy. Name the run folder of `robotrl train` or `robotrl learner`.")
 
 

@@ -107,3 +107,14 @@ def test_dense_rewards_are_scaled_to_a_typical_value_and_a_rare_success_stays_at
     for part in np.split(np.array(rewards), [0, 40]):
         scale.observe(part)
     assert scale.factor.item() == pytest.approx(factor)
+
+
+@pytest.mark.parametrize("name", ["rlpd", "sac"])
+def test_acting_in_numpy_follows_the_torch_network_through_updates(name):
+    agent = build_agent(name, "agent.learning_rate=0.01")
+    for seed in range(3):
+        batch = random_batch(agent, seed)
+        agent.observe(batch.state[:, 0].numpy() + seed, np.zeros(1))
+        agent.update(batch)
+        found = agent.policy._forward_arrays(batch.state[:, 0].numpy())
+        torch.testing.assert_close(tuple(map(torch.from_numpy, found)), agent.policy(batch.state[:, 0]))

@@ -25,6 +25,8 @@ def empty_folder(tmp_path, monkeypatch):
         ("train steps=many", "steps must be a whole number"),
         ("train steps=-1", "at least 0"),
         ("train steps=1.5", "whole number"),
+        ("train mine.yaml", "--config"),
+        ("train task.id=Pendulum-v1", "for task=reach"),
         ("train steps 5", "key=value"),
         ("train --steps 5", "key=value"),
         ("train seed=0,1", "add -m"),
@@ -96,6 +98,19 @@ def test_a_recording_and_a_run_never_mix(demos):
     succeed("train", *TINY, "steps=1", "run=run")
     assert "training run" in refusal("record", "--teleop", "scripted", "--out", "run")
     assert "its own demonstrations" in refusal("train", *TINY, "run=run", "demos=run")
+
+
+def test_a_resume_never_drops_the_demonstrations_unasked(demos):
+    words = ("train", *TINY, "agent.pretrain_updates=1", "steps=1", "run=run")
+    succeed(*words, "demos=demos")
+    assert "demos=null" in refusal(*words)
+    assert "demos changes from demos to None" in succeed(*words, "demos=null").err
+
+
+def test_eval_names_a_run_inside_a_sweep_and_an_env_that_cannot_be_filmed():
+    succeed("train", *STAMP, *TINY, "steps=1", "run=sweep/a")
+    assert "such as sweep/a" in refusal("eval", "sweep")
+    assert "Leave --video out" in refusal("eval", "sweep/a", "--video", "a.mp4")
 
 
 def test_a_folder_with_the_users_own_files_is_not_overwritten(tmp_path):

@@ -66,3 +66,9 @@ def test_with_no_task_a_robot_takes_the_one_last_calibrated_else_reach():
     assert compose(["task.rate_hz=5"], calibrated_task=True).task_settings().episode_steps == 33
     assert compose(["task=reach"], calibrated_task=True).task_settings().episode_steps != 33
     assert compose().task_settings().episode_steps != 33
+
+
+def test_a_file_may_spell_keys_with_dots(tmp_path):
+    (tmp_path / "mine.yaml").write_text("task.id: Pendulum-v1\ntask: gym\nreplay.capacity: 1e3\n")
+    config = compose([], tmp_path / "mine.yaml")
+    assert (config.task_settings().id, config.options.replay.capacity) == ("Pendulum-v1", 1000)

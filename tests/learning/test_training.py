@@ -60,6 +60,41 @@ def test_eval_says_when_it_cannot_make_a_python_env_again(tmp_path):
     assert "return 325.00" in succeed("eval", tmp_path, *STAMP, "--episodes", 1).out
 
 
+def test_an_unregistered_env_is_evaluated_under_the_id_it_is_given_later(tmp_path):
+    robotrl.train(LastStepReward(), steps=3, run=tmp_path)
+    succeed("eval", tmp_path, "task=gym", "task.id=support.envs:LastStepReward-v0")
+    assert "another task" in refusal("eval", tmp_path, *STAMP)
+
+
+def test_an_envs_arguments_are_part_of_the_task_from_python_and_from_the_command_line(tmp_path):
+    robotrl.train(gymnasium.make("Pendulum-v1", g=9.0), steps=3, run=tmp_path)
+    words = ("train", "task=gym", "task.id=Pendulum-v1", "steps=4", f"run={tmp_path}")
+    assert "task.kwargs.g 9.0 against 1" in refusal(*words, "task.kwargs.g=1")
+    succeed(*words, "task.kwargs.g=9")
+
+
+@pytest.mark.parametrize(
+    ("method", "answer", "message"),
+    [
+        ("reset", np.zeros(3), r"reset must return \(observation, info\)"),
+        ("reset", (np.zeros(4), {}), r"ndarray\[4\] for the observation state, which must be float32\[3\]"),
+        ("reset", ({"other": 1}, {}), "nothing for the observation state"),
+        ("step", (np.zeros(3), 0, False, {}), "terminated, truncated, info"),
+        ("step", (np.zeros(3), None, False, False, {}), "nothing for a reward"),
+        ("step", (np.zeros(3), np.zeros(2), False, False, {}), "a reward, which must be one number"),
+    ],
+)
+def test_an_env_that_breaks_gymnasiums_contract_is_told_how(method, answer, message, tmp_path):
+    env = LastStepReward()
+    setattr(env, method, lambda *_, **__: answer)
+    with pytest.raises(robotrl.UserError, match=message):
+        robotrl.train(env, steps=3, run=tmp_path)
+
+
+def test_gymnasiums_mujoco_envs_work_as_installed(tmp_path):
+    assert robotrl.train("HalfCheetah-v5", steps=3, run=tmp_path).steps == 3
+
+
 def test_dm_control_counts_steps_before_action_repeat_and_renders(tmp_path):
     succeed(
         "train",

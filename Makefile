@@ -36,17 +36,20 @@ benchmark: install .venv-peers/.installed
 	$(BIN)/python benchmarks/sim_speed.py
 	$(BIN)/python benchmarks/control_loop.py
 
+# An egg-info that a build leaves here would go stale, and hide newer entry points from the tests.
 $(VENV)/.installed: pyproject.toml constraints.txt
 	@scripts/make-venv $(VENV)
 	@echo "installing robotrl into $(VENV), which takes a few minutes the first time"
 	$(BIN)/python $(PIP) --editable .
 	$(BIN)/python $(PIP) --no-deps dm-control
+	@rm -rf robotrl.egg-info
 	@touch $@
 
 # franky-sim only lends its FR3 model to a test, so it stays off the import path.
 $(VENV)/.dev-installed: $(VENV)/.installed
 	$(BIN)/python $(PIP) --editable ".[dev,franka,gamepad,realsense,spacemouse]"
 	$(BIN)/python $(PIP) --no-deps --upgrade --target $(VENV)/peers franky-sim==1.0.4
+	@rm -rf robotrl.egg-info
 	@touch $@
 
 .venv-peers/.installed: benchmarks/peers.txt

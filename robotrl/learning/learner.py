@@ -159,8 +159,8 @@ class Learner:
         changes = compare_settings(path, progress, self._progress, fixed)
         if progress.demos and not demos_given:
             raise UserError(
-                f"{self._run.path} was trained with demos={progress.demos}. Give that again, or demos=null to "
-                "go on without them."
+                f"{self._run.path} was trained with demos={progress.demos}. Give that again, or "
+                "demos=null to go on without them."
             )
         for change in changes:
             say(change)

@@ -58,7 +58,7 @@ def result(process):
 
 def learn(standin, folder, arguments):
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "task.yaml").write_text(TASK if arguments.random_goals else TASK + FIXED_GOAL)
+    (folder / "task.yaml").write_text(TASK + FIXED_GOAL if arguments.fixed_goal else TASK)
     franka = ["--robot", "franka", "--enable-motion", *OVERRIDES, "robot.limits.homing_speed_m_per_s=0.2"]
     task = ["--config", "task.yaml", "--teleop", "scripted", f"seed={arguments.seed}"]
     steps = f"steps={arguments.steps}"
@@ -72,7 +72,7 @@ def learn(standin, folder, arguments):
         result(learner)
     finally:
         learner.kill()
-    episodes = ["--episodes", str(arguments.episodes), "--seed", str(100 + arguments.seed)]
+    episodes = ["--episodes", str(arguments.episodes), "--seed", str(arguments.seed)]
     return {
         "demonstrations": result(start(standin, folder, "data", "info", "demos")),
         "training": result(start(standin, folder, "data", "info", "run")),
@@ -82,11 +82,11 @@ def learn(standin, folder, arguments):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--random-goals", action="store_true", help="a new goal in each episode")
-    parser.add_argument("--demos", type=int, default=10)
-    parser.add_argument("--steps", type=int, default=600)
-    parser.add_argument("--episodes", type=int, default=30)
-    parser.add_argument("--seed", type=int, default=0, help="evaluation uses 100 more")
+    parser.add_argument("--fixed-goal", action="store_true", help="one goal, not a new one in each episode")
+    parser.add_argument("--demos", type=int, default=20)
+    parser.add_argument("--steps", type=int, default=2500)
+    parser.add_argument("--episodes", type=int, default=50)
+    parser.add_argument("--seed", type=int, default=100)
     parser.add_argument("--keep", metavar="DIR", help="keep the demonstrations and the run here")
     arguments = parser.parse_args()
     began = time.monotonic()

@@ -1,5 +1,6 @@
 """Ctrl-C and SIGTERM ask for a clean stop. A second one interrupts whatever is running."""
 
+import math
 import signal
 import threading
 import time
@@ -7,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 _POLL_S = 0.02
+# Wrappers such as `timeout` and `make` pass on a signal that the terminal has already sent.
+_ECHO_S = 0.5
 
 
 class Stop:
@@ -15,6 +18,7 @@ class Stop:
     def __init__(self) -> None:
         self._set = False
         self._at_once = False
+        self._signalled_at = -math.inf
 
     def set(self) -> None:
         self._set = True
@@ -38,8 +42,11 @@ class Stop:
             self._at_once = False
 
     def _handle(self, *_: object) -> None:
+        now = time.monotonic()
+        if now - self._signalled_at < _ECHO_S:
+            return
         interrupt = self._set or self._at_once
-        self._set = True
+        self._set, self._signalled_at = True, now
         if interrupt:
             raise KeyboardInterrupt
 

@@ -142,8 +142,9 @@ class TaskSpec:
             **{f"task.{key}": _listed(value) for key, value in self.details.items()},
             "task.rate_hz": self.rate_hz,
             "task.action_repeat": self.action_repeat,
-            "observations": "{" + ", ".join(map(str, self.observations)) + "}",
             "action size": self.action_shape or self.action_size,
+            **{f"observation {entry.key}": str(entry).partition(": ")[2] for entry in self.observations},
+            "order of observations": [entry.key for entry in self.observations],
             "action bounds": (self.action_low, self.action_high),
             "gripper entries": self.gripper_entries,
         }

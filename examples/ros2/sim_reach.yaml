@@ -6,3 +6,4 @@ task:
     high_m: [0.7, 0.25, 0.3]
     quaternion: [0.0, 1.0, 0.0, 0.0]
     max_rotation_rad: 0.5
+  rehearsal: true

@@ -37,7 +37,7 @@ class FrankaArm:
         # libfranka puts the thread that connects on SCHED_FIFO 99, and the control thread inherits from the
         # one that starts it. One thread does both and nothing else, so no Python loop competes with it.
         self._realtime_thread = ThreadPoolExecutor(1, "franka")
-        cure = "Activate FCI in Desk, and close any other program that is connected to the robot."
+        cure = "Check robot.host, activate FCI in Desk, and close any other program that uses the robot."
         with failures.connecting(self._name, cure):
             self._robot = self._realtime_thread.submit(_connect, settings, host, realtime).result()
             self._state = self._robot.state

@@ -1,7 +1,7 @@
 """The settings of `--robot ros2`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 import msgspec
@@ -21,6 +21,9 @@ from robotrl_hardware.safety.client import GuardClient
 from robotrl_hardware.safety.driver import Driver
 from robotrl_hardware.safety.robot import GuardedRobot, GuardedRobotSettings, ReadOnlyArm
 
+# Where `robotrl ros2-sim` listens. Only there is a simulator's workspace accepted.
+SIMULATOR_TOPICS = "/sim/"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Ros2Settings(GuardedRobotSettings):
@@ -38,11 +41,13 @@ class Ros2Settings(GuardedRobotSettings):
 
     def open(self, needs: Needs) -> GuardedRobot:
         topics = self.topic_map()
-        if not topics.action(PoseAction):
+        if not (pose := topics.action(PoseAction)):
             raise UserError(
                 f"{needs.task} steers an arm by its pose, but {self.map} has no action of kind pose. "
                 "Add one, or set task=topics to drive the map's own actions."
             )
+        if needs.rehearsal and pose.topic.startswith(SIMULATOR_TOPICS):
+            needs = replace(needs, calibrated=True)
         robot = super().open(needs)
         proxy = RefereedArm if topics.has_referee else ResettingArm
         robot.arm = proxy(robot.interlock, needs.workspace.box(), 1 / needs.rate_hz)

@@ -40,7 +40,8 @@ def run(arguments: argparse.Namespace) -> None:
             "ros2-sim publishes a simulated arm. Use robot=sim, and task=reach or task=pick_cube."
         )
     if arguments.write_map or arguments.write_task:
-        values = {"task": {"name": "reach", "workspace": to_values(task.needs("reach").workspace)}}
+        workspace = to_values(task.needs("reach").workspace)
+        values = {"task": {"name": "reach", "workspace": workspace, "rehearsal": True}}
         task_text = _TASK_COMMENT + yaml.safe_dump(values, sort_keys=False, default_flow_style=None)
         _write(arguments.write_map, MAP.read_bytes())
         _write(arguments.write_task, task_text.encode())

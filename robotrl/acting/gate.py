@@ -7,8 +7,8 @@ from robotrl.messages import Reminder
 from robotrl.signals import Stop
 
 _POLL_S = 0.02
-# How long a block may last with nobody to lift it. The guard may be recovering by itself.
-UNATTENDED_PATIENCE_S = 15.0
+# How long a block may last with nobody to lift it. A sensor may only be late.
+UNATTENDED_PATIENCE_S = 5.0
 
 
 def require_way_to_arm(operator_kind: str | None, enable_motion: bool) -> None:

@@ -51,3 +51,5 @@ class Needs:
     cameras: dict[str, dict[str, Any]] = field(default_factory=dict)
     # Objects whose true pose the task reads or sets. Only a simulator has them.
     objects: tuple[str, ...] = ()
+    # The workspace comes from a simulator, although the task's file states it.
+    rehearsal: bool = False

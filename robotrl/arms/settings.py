@@ -76,6 +76,7 @@ class ArmTaskSettings:
             calibrated=self.workspace is not None and not self.rehearsal,
             cameras=self.cameras or ({"wrist": {}, "side": {}} if self.pixels else {}),
             objects=objects,
+            rehearsal=self.rehearsal,
         )
 
 

@@ -41,6 +41,9 @@ def run_policy(arguments: argparse.Namespace, *, use_steps: bool) -> dict[str, A
         stored = read_policy(arguments.policy)
         base = _trained_with(stored.description.origin)
         config = robot_config(arguments, base=base)
+        if not config.robot_settings().simulated:
+            # The box around this arm is the one last calibrated here, not the one that training had.
+            config = robot_config(arguments, base=base, calibrated_task=True)
         if "task" not in base and "task" not in config.given:
             raise UserError(
                 f"{arguments.policy} was trained on an env made in Python, which this command cannot make "

@@ -55,6 +55,8 @@ def compose(
     given = frozenset(key for layer in layers for key in layer)
     if calibrated_task and calibration_file().exists() and not any(_choice(x, "task") for x in layers):
         say(f"using the task last calibrated on this host, from {calibration_file()}")
+        # It replaces a task in `base`, whose leftover settings belong to another place.
+        base = {key: value for key, value in (base or {}).items() if key != "task"}
         layers.insert(0, {"task": read_yaml(calibration_file()).get("task", {})})
 
     merged: dict[str, Any] = {}
@@ -68,7 +70,12 @@ def compose(
     known = [*GROUPS, "experiment", *(field.name for field in dataclasses.fields(Options))]
     for key in merged:
         if key not in known:
-            raise UserError(f"{key} is not a setting. {choices_hint(key, known)}")
+            source = (
+                f" (in {config_file})" if key not in {word.partition(".")[0] for word, _ in words} else ""
+            )
+            raise UserError(
+                f"{key}{source if config_file else ''} is not a setting. {choices_hint(key, known)}"
+            )
     groups = {group: merged.pop(group) for group in GROUPS}
     return Config(parse_settings(Options, merged), groups, given)
 

@@ -53,7 +53,10 @@ class EpisodeStore:
         """Open a store. Without `durable` a commit survives a kill, but perhaps not a power cut."""
         self.folder = Path(folder).expanduser()
         if not self.exists(self.folder):
-            raise UserError(f"{folder} holds no episodes. Name a run, or the --out of `robotrl record`.")
+            missing = "" if self.folder.exists() else " does not exist, so it"
+            raise UserError(
+                f"{folder}{missing} holds no episodes. Name a run, or the --out of `robotrl record`."
+            )
         self._database = Database(self.folder / FILE_NAME, LAYOUT, writable=writable, durable=durable)
         self.id: str = self._database.meta("id", str)
         self.spec: TaskSpec = self._database.meta("spec", TaskSpec)

@@ -46,7 +46,7 @@ def serve_actors(config: Config, server: Server, run: RunFolder, stop: Stop) -> 
 def _waiting_text(server: Server) -> str:
     address = server.address
     where = str(address) if address.host not in ("0.0.0.0", "::") else f"THIS_HOST:{address.port}"
-    return f"waiting for an actor on {address}. Start one with `robotrl actor --robot sim --learner {where}`"
+    return f"waiting for an actor on {address}. Start one with `robotrl actor --learner {where}`"
 
 
 def _start(config: Config, server: Server, run: RunFolder, stop: Stop, stack: ExitStack) -> Learner | None:

@@ -1,5 +1,6 @@
 """The commands on an arm behind the guard, which is a real robot as far as they can tell."""
 
+import re
 import signal
 import sqlite3
 from contextlib import closing
@@ -8,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import robotrl
+from robotrl.config.compose import calibration_file
 from support.commands import TINY, Process, free_address, refusal, succeed, wait_for
 from support.toy_arm import Toy
 
@@ -41,6 +43,26 @@ def test_a_real_robot_keeps_stepping_while_its_learner_is_frozen(toy, tmp_path):
         learner.child.send_signal(signal.SIGCONT)
         assert (actor.wait(), learner.wait()) == (0, 0)
     assert sum(map(len, robotrl.open_episodes(tmp_path / "run"))) == 120
+
+
+def test_a_simulators_workspace_is_refused_even_from_a_file(toy, tmp_path):
+    rehearsal = TASK.parents[1] / "ros2/sim_reach.yaml"
+    words = ("record", "--teleop", "scripted", "--enable-motion", "--out", "demos", *toy.words)
+    with Process(tmp_path, *words, "--config", rehearsal) as recorder:
+        assert recorder.wait() == 2
+    assert "simulator's workspace" in recorder.output
+
+
+def test_eval_keeps_a_real_robot_to_this_hosts_calibration_and_survives_an_echoed_ctrl_c(toy, tmp_path):
+    succeed("train", "task=reach", "task.rehearsal=true", *TINY, "steps=1", f"run={tmp_path / 'run'}")
+    calibration_file().write_text(TASK.read_text() + "  episode_steps: 2\n")
+    words = [word for word in toy.words if word not in ("--config", TASK)]
+    with Process(tmp_path, "eval", "run", "--episodes", 999, *words, "--enable-motion") as evaluation:
+        wait_for(lambda: re.search("finished [1-9]", evaluation.output))
+        for number in (signal.SIGINT, signal.SIGTERM):
+            evaluation.child.send_signal(number)
+        assert evaluation.wait() == 1
+    assert float(re.search(r"([\d.]+) steps each", evaluation.output)[1]) <= 2
 
 
 def test_run_deploys_a_policy_from_simulation_only_once_armed_and_sigterm_stops_it(toy, tmp_path):

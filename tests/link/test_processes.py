@@ -63,7 +63,7 @@ def test_killing_the_learner_and_then_the_actor_loses_and_repeats_nothing(tmp_pa
 def test_two_actors_feed_a_waiting_learner_which_holds_its_update_ratio(tmp_path):
     address = free_address()
     with Process(tmp_path, "learner", "--bind", address, "run=run", "steps=400", "--json", *TINY) as learner:
-        wait_for(lambda: f"robotrl actor --robot sim --learner {address}" in learner.output)
+        wait_for(lambda: f"robotrl actor --learner {address}" in learner.output)
         words = ("actor", "--robot", "sim", "--learner", address, *STAMP, "steps=200", "--spool")
         with Process(tmp_path, *words, "a") as first, Process(tmp_path, *words, "b") as second:
             assert (first.wait(), second.wait(), learner.wait()) == (0, 0, 0)

@@ -4,7 +4,8 @@
 
 `robotrl actor` drives the example gantry through the guard process, for a `robotrl learner` that is frozen
 for 4 s in every 8. An empty loop keeps the same schedule at the same time. A step is late when its command
-leaves more than a tenth of a period after its tick, so the time to observe and to run the policy counts.
+leaves more than a tenth of a period after its tick. The actor observes 2 ms before the tick, so whatever it
+needs beyond that to run the policy counts.
 """
 
 import argparse

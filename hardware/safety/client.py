@@ -27,6 +27,8 @@ _OPEN_TIMEOUT_S = 120.0
 _RECOVER_TIMEOUT_S = 30.0
 _CLOSE_TIMEOUT_S = 10.0
 _CATCH_UP_S = 0.5
+# The robot is observed this long before each tick, so a command leaves on time however the policy varies.
+_LEAD_S = 0.002
 
 
 @dataclass(frozen=True)
@@ -38,8 +40,8 @@ class _Latest:
 class GuardClient:
     """Starts a guard for `settings`, whose `driver(setup)` runs there. Commands are due each `period_s`.
 
-    `local_fault` reports sensors that live in this process, such as cameras. `command`, `hold` and `stop`
-    never block, and may be called from a signal handler.
+    `local_fault` reports sensors that live in this process, such as cameras. `hold` and `stop` never block,
+    and may be called from a signal handler. `command` waits for its tick, at most `_LEAD_S`.
     """
 
     def __init__(
@@ -100,14 +102,17 @@ class GuardClient:
 
     def command(self, command: Values) -> None:
         if fault := self._local_fault():
+            self._ticks.note_command()
             self.stop(fault)
-        else:
-            self._send(messages.Command(messages.pack(command), time.monotonic()))
+            return
+        values = messages.pack(command)
+        # Noted before sending, which hands this core to the guard.
         self._ticks.note_command()
+        self._send(messages.Command(values, time.monotonic()))
 
     def advance(self, seconds: float) -> float:
-        """Sleep until the next tick. Returns how long after its tick the period's command was given."""
-        return self._ticks.wait(seconds)
+        """Sleep until just before the next tick. Returns how late the period's command was."""
+        return self._ticks.wait(seconds, min(_LEAD_S, seconds / 4))
 
     def start_episode(self) -> None:
         """Counts towards `slow_episodes`. The next command starts a new schedule."""

@@ -87,7 +87,9 @@ class Uplink:
 
     def _commit(self, records: Sequence[Record]) -> None:
         self._spool.append(records)
-        self.client.wake()
+        # A real robot's steps go with the next request for news, which keeps that thread mostly asleep.
+        if not self._real:
+            self.client.wake()
 
 
 def act_for_learner(

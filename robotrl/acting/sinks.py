@@ -2,6 +2,7 @@
 
 import queue
 import threading
+import time
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
@@ -10,6 +11,8 @@ from robotrl.spec import TaskSpec
 
 # How far a real robot may run ahead of its disk, and so the most that killing its actor can cost.
 WRITER_QUEUE_S = 1.0
+# A step is handed over just as the next action is being chosen, which must not compete with its commit.
+_YIELD_S = 0.002
 
 
 class Sink(Protocol):
@@ -79,7 +82,9 @@ class BackgroundWriter:
     def _write(self) -> None:
         closing = False
         while not closing:
-            waiting = [self._queue.get(), *(self._queue.get() for _ in range(self._queue.qsize()))]
+            first = self._queue.get()
+            time.sleep(_YIELD_S)
+            waiting = [first, *(self._queue.get() for _ in range(self._queue.qsize()))]
             closing = None in waiting
             records = [record for group in waiting for record in group or ()]
             try:

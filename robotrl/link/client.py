@@ -103,12 +103,14 @@ class Client:
         self.trouble = None
         say(f"connected to the learner at {self._address}")
         while not self._closing:
+            waiting = self._spool.pending
             ack = self._upload(connection, welcome.store)
+            more = waiting > len(ack.stored) + len(ack.rejected)
             if ack.weights not in (None, self._weights):
                 weights = self._ask(connection, wire.Pull(), wire.Weights, ack.weights_bytes)
                 self._on_weights(weights)
                 self._weights = weights.id
-            if not self._spool.pending:
+            if not more:
                 self._pause(_NEWS_INTERVAL_S)
         with suppress(NoReply):
             connection.ask(wire.Bye(), timeout_s=0.5)

@@ -36,3 +36,16 @@ def test_missed_ticks_are_reported_and_not_made_up_for():
 def test_a_pause_between_episodes_is_not_lateness():
     ends, lates = run([0.0, 7.05], restart_before=1)
     assert lates == [0.0, 0.0] and ends[1] == pytest.approx(0.101 + 7.05 + 0.101)
+
+
+def test_with_a_lead_commands_leave_on_their_ticks_however_long_the_policy_takes_within_it():
+    now = [0.0]
+    ticks = Ticks(lambda: now[0], lambda seconds: now.__setitem__(0, now[0] + seconds))
+    sent, lates = [], []
+    for policy_s in (0.0, 0.0005, 0.0018, 0.005, 0.001):
+        now[0] += policy_s
+        ticks.note_command()
+        sent.append(now[0])
+        lates.append(ticks.wait(0.01, lead_s=0.002))
+    assert sent == pytest.approx([0, 0.01, 0.02, 0.033, 0.04])
+    assert lates == pytest.approx([0, 0, 0, 0.003, 0])

@@ -146,6 +146,7 @@ class Actor:
 
     def _advance(self, episode: _Episode, steps: int | None) -> None:
         spec = self._env.spec
+        self._gate.pace_for_person(spec.action_repeat / spec.rate_hz if spec.rate_hz else 0.0)
         obstacle = self._gate.open_for_step()
         given = self._operator.poll(episode.observation) if self._operator else _IDLE
         if given.stop:

@@ -1,5 +1,7 @@
 """Decides when the actor may move: the robot is armed, the operator is there, and steps can be kept."""
 
+import time
+
 from robotrl.acting.sinks import Sink
 from robotrl.contracts import Interlock, Operator, OperatorInput
 from robotrl.errors import UserError
@@ -36,6 +38,7 @@ class Gate:
         self._may_arm = enable_motion
         self._needs_consent = False
         self._reminder = Reminder()
+        self._stepped_at = 0.0
 
     def closed_for_good(self) -> bool:
         return self._stop.is_set() or self._sink.finished()
@@ -74,6 +77,12 @@ class Gate:
             self._stop.wait(_POLL_S / 4)
         self._reminder.update(None)
         return obstacle
+
+    def pace_for_person(self, period_s: float) -> None:
+        """A simulator runs in real time while a person steers it."""
+        if self._person and not self._interlock:
+            self._stop.wait(self._stepped_at + period_s - time.monotonic())
+            self._stepped_at = time.monotonic()
 
     def forget_stale_buttons(self) -> bool:
         """A press during a reset must not end the next episode or clear a fault. False after a stop."""

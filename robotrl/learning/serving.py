@@ -13,7 +13,7 @@ from robotrl.learning.experience import open_demonstrations
 from robotrl.learning.learner import Learner
 from robotrl.learning.run_folder import RunFolder
 from robotrl.link import wire
-from robotrl.link.server import News, Server
+from robotrl.link.server import SILENT_S, News, Server
 from robotrl.messages import Reminder, say
 from robotrl.progress import ProgressLine, progress_text
 from robotrl.signals import Stop
@@ -104,6 +104,8 @@ def _train(
     line = ProgressLine(lambda: _progress(learner, server, steps))
     reminder = Reminder()
     published, publish_at = None, 0.0
+    # Killed at its very end, a learner may still owe an acknowledgement, so its actors get time to return.
+    open_until = time.monotonic() + (SILENT_S if _news(learner, steps).finished else 0)
     if learner.pretraining:
         say("pretraining on the demonstrations")
     while not stop.is_set() and not failures:
@@ -119,7 +121,8 @@ def _train(
             line.refresh()
         if not updated:
             # Actors leave once they have heard that the run is over and delivered their last steps.
-            if news.finished and not actors and server.stored_steps <= learner.tally.decisions:
+            idle = not actors and server.stored_steps <= learner.tally.decisions
+            if news.finished and idle and time.monotonic() >= open_until:
                 return
             reminder.update(None if actors else _waiting_text(server))
             time.sleep(_IDLE_S)

@@ -144,6 +144,13 @@ def test_discard_and_stop_buttons_end_the_episode_before_another_step():
     assert len(run(stamp_env(), Constant(0), 100, operator=Script({3: OperatorInput(stop=True)}))) == 4
 
 
+def test_a_simulator_keeps_to_real_time_while_a_person_steers():
+    events = run(stamp_env(), Constant(0), 4, operator=Script(kind="human"))
+    times = [event.commanded_at for event in events if isinstance(event, Step)]
+    # Only a lower bound, which a busy machine cannot break.
+    assert times[-1] - events[0].captured_at >= 0.29
+
+
 def test_a_real_robot_with_no_way_to_arm_it_is_refused():
     with pytest.raises(UserError, match="--enable-motion"):
         run(stamp_env(real=True), Constant(0), 1, operator=Script())

@@ -81,6 +81,16 @@ def test_two_actors_feed_a_waiting_learner_which_holds_its_update_ratio(tmp_path
     assert "3 episodes" in succeed("eval", tmp_path / "run", "--episodes", 3).out
 
 
+def test_a_learner_restarted_on_a_finished_run_lets_its_waiting_actor_go(tmp_path):
+    address = free_address()
+    succeed("train", *STAMP, *TINY, "steps=5", f"run={tmp_path / 'run'}")
+    with Process(tmp_path, "actor", "--learner", address, *STAMP) as actor:
+        wait_for(lambda: "waiting for a learner" in actor.output)
+        with Process(tmp_path, "learner", "--bind", address, "run=run", "steps=5", *TINY) as learner:
+            assert (actor.wait(), learner.wait()) == (0, 0)
+    assert stored_steps(tmp_path / "run") == 5
+
+
 def test_a_busy_port_and_a_run_in_use_are_refused_and_sigterm_saves(tmp_path):
     address = free_address()
 

@@ -14,11 +14,11 @@ BUTTONS = ("success", "failure", "discard", "stop", "enable")
 OPEN_KEYBOARD = """
 import fcntl, os, sys, termios, time
 from robotrl.errors import UserError
-from robotrl.spec import TaskSpec
+from robotrl.spec import ObservationSpec, TaskSpec
 from robotrl_hardware.devices.keyboard import KeyboardSettings
 fcntl.ioctl(0, termios.TIOCSCTTY, 0)
 def open_keyboard():
-    return KeyboardSettings().open(TaskSpec("test", (), (-1.0,), (1.0,)))
+    return KeyboardSettings().open(TaskSpec("test", (ObservationSpec("state", (1,)),), (-1.0,), (1.0,)))
 """
 
 

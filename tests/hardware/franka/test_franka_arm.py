@@ -242,7 +242,7 @@ def test_each_failure_to_connect_gives_its_cause_and_cure(standin, tmp_path, mon
     refused("refused its settings.*Release the user stop")
     standin.process.kill()
     standin.process.wait()
-    refused("cannot connect to the Franka at 127.0.0.1.*Activate FCI")
+    refused("cannot connect to the Franka at 127.0.0.1.*robot.host, activate FCI")
     standin.namespace.unplug()
     refused("cannot reach a Franka at 127.0.0.1.*cable")
     (tmp_path / "franky.py").write_text("raise ImportError('No module named franky')")

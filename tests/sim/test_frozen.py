@@ -19,6 +19,7 @@ SHARED_DEFAULTS = {
     "step_m": 0.025,
     "step_rad": 0.1,
     "workspace": None,
+    "rehearsal": False,
     "reset_pose": None,
     "reset_spread_m": 0.02,
     "reset_spread_rad": 0,

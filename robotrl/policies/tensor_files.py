@@ -32,7 +32,11 @@ def pack_tensors(tensors: Mapping[str, Tensor], note: dict[str, Any], version: i
 
 def read_tensors(path: Path, noun: str, newest: int, cure: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
     try:
-        with safetensors.safe_open(path, framework="pt") as file:
+        # safetensors opens its path twice, and a live learner may replace the file in between.
+        with (
+            path.open("rb") as held,
+            safetensors.safe_open(f"/dev/fd/{held.fileno()}", framework="pt") as file,
+        ):
             header = msgspec.json.decode((file.metadata() or {}).get("robotrl", ""), type=_Header)
             require_known_format(path, noun, header.format, newest)
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118

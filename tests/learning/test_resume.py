@@ -1,5 +1,7 @@
+import itertools
 import json
 import shutil
+import threading
 
 import pytest
 import torch
@@ -8,9 +10,11 @@ import robotrl
 from robotrl.config.compose import compose
 from robotrl.data.store import EpisodeStore
 from robotrl.errors import CheckFailed
+from robotrl.files import write_atomically
 from robotrl.learning.checkpoint import read_checkpoint
 from robotrl.learning.learner import Learner
 from robotrl.learning.run_folder import RunFolder
+from robotrl.policies.tensor_files import pack_tensors, read_tensors
 from support.commands import STAMP, TINY, Process, refusal, succeed, wait_for
 from support.stamps import SPEC, episode_records
 
@@ -149,3 +153,23 @@ def test_ctrl_c_saves_and_says_how_to_go_on(tmp_path):
     assert "The same command resumes" in trainer.output and "Traceback" not in trainer.output
     steps = sum(map(len, robotrl.open_episodes(tmp_path / "run")))
     assert 0 <= 2 * (steps - 10) - saved(tmp_path / "run")[1].updates <= 2
+
+
+def test_a_file_that_is_being_replaced_reads_as_one_whole_version(tmp_path):
+    path, done = tmp_path / "weights.safetensors", threading.Event()
+    versions = [pack_tensors({"x": torch.full((1000,), float(n))}, {"n": n}, 1) for n in range(2)]
+    path.write_bytes(versions[0])
+
+    def replace():
+        for content in itertools.takewhile(lambda _: not done.is_set(), itertools.cycle(versions)):
+            write_atomically(path, content, durable=False)
+
+    writer = threading.Thread(target=replace)
+    writer.start()
+    try:
+        for _ in range(300):
+            tensors, note = read_tensors(path, "policy", 1, "")
+            assert tensors["x"][0] == note["n"]
+    finally:
+        done.set()
+        writer.join()

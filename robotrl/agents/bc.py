@@ -44,14 +44,13 @@ class Bc(nn.Module):
         self.policy = MlpPolicy(setup.spec, MlpArchitecture(settings.hidden, settings.layer_norm))
         # Cloning has nothing to gain from exploring, so the deviation is pinned at its floor.
         self.policy.explores_uniformly.fill_(False)
-        self.policy.network.head.weight.data[setup.spec.action_size :] = 0
-        self.policy.network.head.bias.data[setup.spec.action_size :] = LOG_STD_RANGE[0]
+        self.policy.pin_deviation(LOG_STD_RANGE[0])
         self.adam = Adam(self.policy, settings.learning_rate)
         self.to(setup.device)
         self._stage = Stage(self, self._clone, setup.compiled)
 
     def observe(self, vectors: Array, rewards: Array) -> None:
-        self.policy.normaliser.observe(vectors[:, : len(self.policy.normaliser.mean)])
+        self.policy.normaliser.observe(vectors[:, : self.policy.observation_size])
 
     def update(self, batch: Batch) -> Metrics:
         return self._stage(batch)

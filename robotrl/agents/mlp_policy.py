@@ -16,6 +16,7 @@ from robotrl.errors import UserError
 from robotrl.spec import GRIPPER_THRESHOLD, Array, Observation, TaskSpec
 
 Width = Annotated[int, msgspec.Meta(ge=1, le=8192)]
+HistoryLength = Annotated[int, msgspec.Meta(ge=0, le=256)]
 LOG_STD_RANGE = (-20.0, 2.0)
 MAX_LAYERS = 16
 
@@ -24,6 +25,11 @@ MAX_LAYERS = 16
 class MlpArchitecture:
     hidden: tuple[Width, ...]
     layer_norm: bool
+    # The input is the observation, then this many executed actions: in [-1, 1], oldest first, and zero
+    # before the episode's start. The normaliser spans the whole input.
+    action_history: HistoryLength = 0
+    # Explore as TD3 does, by adding the noise to the squashed action.
+    noise_after_tanh: bool = False
 
 
 class MlpPolicy(nn.Module):
@@ -44,9 +50,11 @@ class MlpPolicy(nn.Module):
             raise UserError(f"agent.hidden needs 1 to {MAX_LAYERS} widths, such as [256,256].")
         self.spec, self.architecture = spec, architecture
         self._keys = [entry.key for entry in spec.vectors("policy")]
-        size = spec.vector_size("policy")
-        self.normaliser = Normaliser(size)
-        self.network = Mlp(size, architecture.hidden, 2 * spec.action_size, architecture.layer_norm)
+        self.observation_size = spec.vector_size("policy")
+        self.history_size = architecture.action_history * spec.action_size
+        self.normaliser = Normaliser(self.observation_size, unscaled=self.history_size)
+        inputs = self.observation_size + self.history_size
+        self.network = Mlp(inputs, architecture.hidden, 2 * spec.action_size, architecture.layer_norm)
         # On until the first update. It travels with the weights, so a remote actor warms up the same way.
         self.register_buffer("explores_uniformly", torch.tensor(True))
         is_gripper = torch.tensor([entry in spec.gripper_entries for entry in range(spec.action_size)])
@@ -63,10 +71,15 @@ class MlpPolicy(nn.Module):
         raw = mean + log_std.exp() * noise
         log_gaussian = -0.5 * noise.square() - log_std - 0.5 * math.log(2 * math.pi)
         log_slope = 2 * (math.log(2) - raw - nn.functional.softplus(-2 * raw))
-        return self._snap_gripper(raw.tanh()), (log_gaussian - log_slope).sum(-1), mean.tanh()
+        return self.snap_gripper(raw.tanh()), (log_gaussian - log_slope).sum(-1), mean.tanh()
+
+    def pin_deviation(self, log_std: float) -> None:
+        """For an agent whose loss leaves the deviation alone."""
+        self.network.head.weight.data[self.spec.action_size :] = 0
+        self.network.head.bias.data[self.spec.action_size :] = log_std
 
     def initial_state(self, envs: int) -> State:
-        return {}
+        return {"actions": np.zeros((envs, self.history_size), np.float32)} if self.history_size else {}
 
     def step(
         self,
@@ -77,13 +90,21 @@ class MlpPolicy(nn.Module):
         explore: bool,
         rng: np.random.Generator,
     ) -> tuple[Array, State]:
+        if self.history_size:
+            kept = state["actions"][:, self.spec.action_size :]
+            state = {"actions": np.concatenate([kept, executed], axis=1, dtype=np.float32)}
         if explore and self.explores_uniformly:
             return rng.uniform(-1, 1, executed.shape).astype(np.float32), state
         parts = [observation[key].reshape(len(executed), -1) for key in self._keys]
+        if self.history_size:
+            parts.append(state["actions"])
         mean, log_std = self._forward_arrays(np.concatenate(parts, axis=1, dtype=np.float32))
-        if explore:
-            mean = mean + np.exp(log_std) * rng.standard_normal(mean.shape, np.float32)
-        return np.tanh(mean), state
+        if not explore:
+            return np.tanh(mean), state
+        noise = np.exp(log_std) * rng.standard_normal(mean.shape, np.float32)
+        if self.architecture.noise_after_tanh:
+            return np.clip(np.tanh(mean) + noise, -1, 1), state
+        return np.tanh(mean + noise), state
 
     def _forward_arrays(self, x: Array) -> tuple[Array, Array]:
         """`forward` in numpy. On one observation torch's overhead is most of a control step's delay."""
@@ -111,7 +132,7 @@ class MlpPolicy(nn.Module):
         groups = [(self.normaliser.mean, self.normaliser.scale), *layers]
         return [tuple(tensor.detach().numpy() for tensor in group) for group in groups]
 
-    def _snap_gripper(self, action: Tensor) -> Tensor:
+    def snap_gripper(self, action: Tensor) -> Tensor:
         """Critics have only seen -1, 0 and 1 there. The gradient passes straight through."""
         if not self.spec.gripper_entries:
             return action

@@ -78,10 +78,11 @@ class Normaliser(nn.Module):
     scale: Tensor
     totals: Tensor
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, unscaled: int = 0) -> None:
+        """`unscaled` more entries follow the observed ones, and pass through as they are."""
         super().__init__()
-        self.register_buffer("mean", torch.zeros(size))
-        self.register_buffer("scale", torch.ones(size))
+        self.register_buffer("mean", torch.zeros(size + unscaled))
+        self.register_buffer("scale", torch.ones(size + unscaled))
         # Rows: count, mean, and summed squared deviation.
         self.register_buffer("totals", torch.zeros(3, size, dtype=torch.float64))
 
@@ -94,8 +95,8 @@ class Normaliser(nn.Module):
         squares += (shift * (values - mean)).sum(0)
         if self.totals.is_cuda:
             self.totals.copy_(torch.stack([torch.from_numpy(row) for row in (count, mean, squares)]))
-        self.mean.copy_(torch.from_numpy(mean))
-        self.scale.copy_(torch.from_numpy(1 / ((squares.clip(0) / count) ** 0.5 + self.FLOOR)))
+        self.mean[: len(mean)].copy_(torch.from_numpy(mean))
+        self.scale[: len(mean)].copy_(torch.from_numpy(1 / ((squares.clip(0) / count) ** 0.5 + self.FLOOR)))
 
     def forward(self, x: Tensor) -> Tensor:
         return (x - self.mean) * self.scale

@@ -106,7 +106,7 @@ class Rlpd(nn.Module):
         if self.settings.normalise_rewards:
             self.reward_scale.observe(rewards)
         if self.settings.normalise_observations:
-            size = len(self.policy.normaliser.mean)
+            size = self.policy.observation_size
             self.policy.normaliser.observe(vectors[:, :size])
             if vectors.shape[1] > size:
                 self.privileged_normaliser.observe(vectors[:, size:])

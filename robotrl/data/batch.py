@@ -20,10 +20,18 @@ class Sampling:
     prior_share: float = 0.5
     # Share of that part from interventions. None makes every prior step equally likely.
     intervention_share: float | None = None
+    # Follow each observation in `Batch.state` by this many earlier actions, as `MlpPolicy` keeps them.
+    action_history: int = 0
+    # Frames from before each window, put in front of its images. An episode's first frame repeats.
+    image_history: int = 0
+    # Where an episode ends, go on at the start of another. `valid` is zero for the step between them.
+    chained: bool = False
+    # Spreads each reward over the steps around it, by these weights for the steps from -n to n.
+    reward_spread: tuple[float, ...] = ()
 
 
 class Batch(NamedTuple):
-    """Windows of consecutive steps, each inside one episode.
+    """Windows of consecutive steps, each inside one episode unless they are chained.
 
     A window that reaches the end of what is stored is padded: `valid` and `rewards` are zero there, and
     its last true observation repeats. So `state[:, -1]` is always the observation to bootstrap from.
@@ -31,12 +39,13 @@ class Batch(NamedTuple):
 
     state: Tensor  # (batch, window + 1 or 2, size) the policy's vector observations, in the spec's order
     privileged: Tensor  # like `state`
-    images: dict[str, Tensor]  # (batch, window + 1 or 2, height, width, 3) uint8
+    images: dict[str, Tensor]  # (batch, history + (window + 1 or 2), height, width, 3) uint8
     actions: Tensor  # (batch, window, size) as executed, in [-1, 1]
     rewards: Tensor  # (batch, window)
     terminated: Tensor  # (batch, window) 0 or 1; never set by a time limit
     valid: Tensor  # (batch, window) 0 or 1
     prior: Tensor  # (batch,) 1 where drawn from demonstrations or interventions
+    taught: Tensor  # (batch, window) 1 where the operator chose the action
 
     def to(self, device: torch.device) -> "Batch":
         if device.type == "cpu":

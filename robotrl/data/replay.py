@@ -9,7 +9,7 @@ from robotrl.data.batch import Batch, Sampling
 from robotrl.data.records import Codec, End, Event, Start, Step, unpack_action
 from robotrl.spec import Array, TaskSpec
 
-_BOOKKEEPING_BYTES = 48
+_BOOKKEEPING_BYTES = 72
 
 
 def bytes_per_slot(spec: TaskSpec) -> int:
@@ -50,8 +50,8 @@ class _Tail:
 class Replay:
     """A slot holds one observation and the step that leaves it, and links to the slot of the next.
 
-    Links let actors interleave and keep a window inside its episode. They point forward in time, and
-    the oldest slot is evicted first, so no link ever dangles. Pinned slots are never evicted.
+    Links let actors interleave and keep a window inside its episode. The oldest slot is evicted first,
+    and the link back to it is cut, so no link ever dangles. Pinned slots are never evicted.
     """
 
     def __init__(self, spec: TaskSpec, capacity: int, pinned: int = 0) -> None:
@@ -68,11 +68,14 @@ class Replay:
         self._rewards = np.zeros(slots, np.float32)
         self._terminated = np.zeros(slots, np.float32)
         self._next = np.zeros(slots, np.int32)  # a slot that no step leaves links to itself
+        self._previous = np.zeros(slots, np.int32)  # and so does one that no step reaches
+        self._taught = np.zeros(slots, np.float32)
         self._episode_number = np.zeros(slots, np.int64)
         self._numbers: dict[bytes, int] = {}
         self._episodes_seen = 0
         self._tails: dict[int, _Tail] = {}
         self.demonstrations, self.interventions, self.online = (SlotSet(slots) for _ in range(3))
+        self._demonstration_starts, self._online_starts = SlotSet(slots), SlotSet(slots)
 
     @property
     def prior_steps(self) -> int:
@@ -99,6 +102,8 @@ class Replay:
         # After a gap, a step only gives the observation from which the next one leaves.
         if isinstance(event, Step) and tail is not None and tail.position == position - 1:
             self._link(tail.slot, slot, event, demonstration)
+            if position == 1:
+                (self._demonstration_starts if demonstration else self._online_starts).add(tail.slot)
         self._tails[number] = _Tail(slot, position)
         return self._vectors[slot]
 
@@ -108,22 +113,56 @@ class Replay:
         path[:, 0] = starts
         for step in range(sampling.window):
             path[:, step + 1] = self._next.take(path[:, step])
+        valid = path[:, 1:] != path[:, :-1]
+        if sampling.chained:
+            self._chain(path, valid, rng)
         left = path[:, :-1]
         observed = path[:, :: sampling.window] if sampling.endpoints_only else path
         vectors = self._vectors.take(observed, axis=0)
+        filmed = observed
+        for _ in range(sampling.image_history):
+            filmed = np.column_stack([self._previous.take(filmed[:, 0]), filmed])
+        spread = sampling.reward_spread
         prior = np.zeros(len(starts), np.float32)
         prior[:prior_count] = 1
         tensor = torch.from_numpy
         return Batch(
             state=tensor(np.ascontiguousarray(vectors[..., : self._state_size])),
             privileged=tensor(np.ascontiguousarray(vectors[..., self._state_size :])),
-            images={key: tensor(frames.take(observed, axis=0)) for key, frames in self._images.items()},
+            images={key: tensor(frames.take(filmed, axis=0)) for key, frames in self._images.items()},
             actions=tensor(self._actions.take(left, axis=0)),
-            rewards=tensor(self._rewards.take(left)),
+            rewards=tensor(
+                self._spread_rewards(left, spread) * valid if spread else self._rewards.take(left)
+            ),
             terminated=tensor(self._terminated.take(left)),
-            valid=tensor((path[:, 1:] != left).astype(np.float32)),
+            valid=tensor(valid.astype(np.float32)),
             prior=tensor(prior),
+            taught=tensor(self._taught.take(left)),
         )
+
+    def _chain(self, path: Array, valid: Array, rng: np.random.Generator) -> None:
+        """Replaces each window's padding with further episodes from the same source."""
+        for row in np.flatnonzero(~valid.all(1)).tolist():
+            slot = path[row, 0]
+            starts = self._demonstration_starts if slot < self._pinned else self._online_starts
+            for step in range(valid.shape[1]):
+                following = self._next[slot]
+                valid[row, step] = following != slot
+                slot = starts.draw(1, rng)[0] if following == slot and starts.size else following
+                path[row, step + 1] = slot
+
+    def _spread_rewards(self, slots: Array, weights: tuple[float, ...]) -> Array:
+        """A share that would fall outside its episode stays where it is, so each return is unchanged."""
+        reach, own = len(weights) // 2, self._rewards.take(slots)
+        total = own.copy()
+        for links, direction in ((self._next, 1), (self._previous, -1)):
+            other, inside = slots, np.ones(slots.shape, bool)
+            for distance in range(1, reach + 1):
+                other, before = links.take(other), other
+                inside &= (other != before) & (self._next.take(other) != other)
+                given, taken = weights[reach + direction * distance], weights[reach - direction * distance]
+                total += inside * (taken * self._rewards.take(other) - given * own)
+        return total
 
     def _draw(self, sampling: Sampling, rng: np.random.Generator) -> tuple[Array, int]:
         share = 0.0 if not self.prior_steps else sampling.prior_share if self.online.size else 1.0
@@ -148,6 +187,7 @@ class Replay:
         self._ring_used += 1
         if self._ring_used > self._capacity:
             self._forget(slot)
+            self._previous[self._next[slot]] = self._next[slot]
             owner = int(self._episode_number[slot])
             if owner in self._tails and self._tails[owner].slot == slot:
                 del self._tails[owner]
@@ -156,6 +196,8 @@ class Replay:
     def _forget(self, slot: int) -> None:
         for slots in (self.demonstrations, self.interventions, self.online):
             slots.discard(slot)
+        for slots in (self._demonstration_starts, self._online_starts):
+            slots.discard(slot)
 
     def _write_observation(self, slot: int, number: int, event: Start | Step) -> None:
         observation = self._codec.unpack(event.observation)
@@ -163,15 +205,16 @@ class Replay:
             self._vectors[slot] = np.concatenate([observation[key].ravel() for key in self._vector_keys])
         for key, frames in self._images.items():
             frames[slot] = observation[key]
-        self._actions[slot] = self._rewards[slot] = self._terminated[slot] = 0
-        self._next[slot] = slot
+        self._actions[slot] = self._rewards[slot] = self._terminated[slot] = self._taught[slot] = 0
+        self._next[slot] = self._previous[slot] = slot
         self._episode_number[slot] = number
 
     def _link(self, slot: int, following: int, step: Step, demonstration: bool) -> None:
         self._actions[slot] = self._spec.to_unit_range(unpack_action(step.action))
         self._rewards[slot] = step.reward or 0.0
         self._terminated[slot] = step.terminated
-        self._next[slot] = following
+        self._taught[slot] = demonstration or step.intervened
+        self._next[slot], self._previous[following] = following, slot
         (self.demonstrations if demonstration else self.online).add(slot)
         if step.intervened and not demonstration:
             self.interventions.add(slot)

@@ -18,7 +18,7 @@ from robotrl.agents import sparse_matmul
 from robotrl.files import cache_folder
 from robotrl.messages import say
 
-Compiled = Callable[[list[Tensor]], Tensor]
+Compiled = Callable[[list[Tensor]], list[Tensor]]
 
 
 class CompileFailed(Exception):
@@ -49,7 +49,7 @@ def _for_cpu(graph: torch.fx.GraphModule, state: list[Tensor], inputs: list[Tens
         except RuntimeError:
             package.unlink()
             raise
-    return lambda tensors: loader.run(state + [tensor.contiguous() for tensor in tensors])[0]
+    return lambda tensors: loader.run(state + [tensor.contiguous() for tensor in tensors])
 
 
 def load_sparse_kernel() -> ctypes.CDLL:
@@ -79,7 +79,7 @@ def _build_package(graph: torch.fx.GraphModule, tensors: list[Tensor], package: 
     _find_compiler()
     from torch._inductor import aoti_compile_and_package
 
-    say("compiling a part of the update: about half a minute, once for these sizes and settings")
+    say("compiling a part of the agent: about half a minute, once for these sizes and settings")
     started = time.monotonic()
     partial = package.with_suffix(".partial.pt2")
     options = {
@@ -109,7 +109,7 @@ def _hash(*identity: object) -> str:
 
 
 def _for_cuda(graph: torch.fx.GraphModule, state: list[Tensor], inputs: list[Tensor]) -> Compiled:
-    say("compiling a part of the update for the GPU")
+    say("compiling a part of the agent for the GPU")
     kernels = torch.compile(graph, fullgraph=True, dynamic=False)
     fixed_inputs = [tensor.clone() for tensor in inputs]
     # Capture needs kernels that have run before, on a side stream. Those runs must not train the agent.
@@ -122,12 +122,12 @@ def _for_cuda(graph: torch.fx.GraphModule, state: list[Tensor], inputs: list[Ten
     torch.cuda.current_stream().wait_stream(stream)
     recording = torch.cuda.CUDAGraph()
     with torch.no_grad(), torch.cuda.graph(recording, capture_error_mode="thread_local"):
-        output: Tensor = kernels(*state, *fixed_inputs)
+        outputs: list[Tensor] = kernels(*state, *fixed_inputs)
 
-    def replay(tensors: list[Tensor]) -> Tensor:
+    def replay(tensors: list[Tensor]) -> list[Tensor]:
         for fixed, tensor in zip(fixed_inputs, tensors, strict=True):
             fixed.copy_(tensor)
         recording.replay()
-        return output.clone()
+        return [output.clone() for output in outputs]
 
     return replay

@@ -1,5 +1,8 @@
 """Adam and target averaging as plain tensor code, so that they compile with the loss."""
 
+from collections.abc import Sequence
+from itertools import zip_longest
+
 import torch
 from torch import Tensor, nn
 
@@ -12,23 +15,36 @@ NEGLIGIBLE = 1e-30
 class Adam(nn.Module):
     """A step whose gradient is not finite changes nothing, and is counted in `refused`."""
 
+    learning_rate: Tensor
     steps: Tensor
     refused: Tensor
     momentum: Tensor
     variance: Tensor
 
-    def __init__(self, trained: nn.Module, learning_rate: float) -> None:
+    def __init__(
+        self,
+        trained: nn.Module,
+        learning_rate: float,
+        epsilon: float = EPSILON,
+        clip_norm: float | None = None,
+    ) -> None:
         super().__init__()
-        self.learning_rate = learning_rate
+        self._epsilon, self._clip_norm = epsilon, clip_norm
+        # A tensor, so that another rate needs no other compile.
+        self.register_buffer("learning_rate", torch.tensor(learning_rate), persistent=False)
         size = sum(parameter.numel() for parameter in trained.parameters())
         for name, shape in {"steps": (), "refused": (), "momentum": (size,), "variance": (size,)}.items():
             self.register_buffer(name, torch.zeros(shape))
 
-    def minimise(self, loss: Tensor, trained: nn.Module) -> None:
+    def minimise(self, loss: Tensor, trained: nn.Module, shares: Sequence[float] = ()) -> None:
+        """`shares` scale the learning rate of the first parameters."""
         parameters = list(trained.parameters())
         gradient = torch.cat([part.reshape(-1) for part in torch.autograd.grad(loss, parameters)])
         with torch.no_grad():
-            finite = gradient.square().sum() < torch.inf
+            squared_norm = gradient.square().sum()
+            finite = squared_norm < torch.inf
+            if self._clip_norm is not None:
+                gradient = gradient * (self._clip_norm * squared_norm.rsqrt()).clamp(max=1)
             steps = self.steps + 1
             momentum = self.momentum + (1 - BETAS[0]) * (gradient - self.momentum)
             variance = self.variance + (1 - BETAS[1]) * (gradient.square() - self.variance)
@@ -36,19 +52,18 @@ class Adam(nn.Module):
             step_size, unbias = torch.stack(
                 [self.learning_rate / (1 - BETAS[0] ** steps), (1 - BETAS[1] ** steps).rsqrt()]
             )
-            change = step_size * momentum / (variance.sqrt() * unbias + EPSILON)
+            change = step_size * momentum / (variance.sqrt() * unbias + self._epsilon)
             change = torch.where(finite, change, 0)
-            for parameter, part in zip(
-                parameters, change.split([p.numel() for p in parameters]), strict=True
-            ):
-                parameter.sub_(part.view_as(parameter))
+            parts = change.split([parameter.numel() for parameter in parameters])
+            for parameter, part, share in zip_longest(parameters, parts, shares):
+                parameter.sub_((part if share is None else share * part).view_as(parameter))
             for moment, new in ((self.momentum, momentum), (self.variance, variance)):
                 moment.copy_(torch.where(finite, torch.where(new.abs() < NEGLIGIBLE, 0, new), moment))
             self.steps.add_(finite)
             self.refused.add_(~finite)
 
 
-def follow(target: nn.Module, online: nn.Module, rate: float) -> None:
+def follow(target: nn.Module, online: nn.Module, rate: float | Tensor) -> None:
     with torch.no_grad():
         for slow, fast in zip(target.parameters(), online.parameters(), strict=True):
             slow.add_(rate * (fast - slow))

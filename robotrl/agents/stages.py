@@ -11,7 +11,7 @@ from torch.utils import _pytree as pytree
 from robotrl.agents.contracts import Metrics
 from robotrl.messages import say
 
-Graph = Callable[[list[Tensor]], Tensor]
+Graph = Callable[[list[Tensor]], list[Tensor]]
 
 
 class Clockwork(nn.Module):
@@ -30,8 +30,15 @@ class Clockwork(nn.Module):
         self._count[0] += 1
         return int(self._count[0]) - 1
 
+    @property
+    def count(self) -> int:
+        return int(self._count[0])
+
     def normal(self, shape: tuple[int, ...]) -> Tensor:
         return self._moved(torch.randn(shape, generator=self._generator))
+
+    def uniform(self, shape: tuple[int, ...]) -> Tensor:
+        return self._moved(torch.rand(shape, generator=self._generator))
 
     def subset(self, size: int, *, of: int) -> Tensor:
         return self._moved(torch.randperm(of, generator=self._generator)[:size])
@@ -46,8 +53,22 @@ class Clockwork(nn.Module):
         return tensor if self._device.type == "cpu" else tensor.to(self._device)
 
 
+class Dials(nn.Module):
+    """Settings that reach a stage as a tensor, so that another value needs no other compile."""
+
+    values: Tensor
+
+    def __init__(self, **values: float) -> None:
+        super().__init__()
+        self._names = list(values)
+        self.register_buffer("values", torch.tensor([float(v) for v in values.values()]), persistent=False)
+
+    def __getitem__(self, name: str) -> Tensor:
+        return self.values[self._names.index(name)]
+
+
 class Stage:
-    """A method of `owner` that changes its parameters and buffers in place, and returns scalars.
+    """A method of `owner` that changes its parameters and buffers in place, and returns named tensors.
 
     It takes tensors of fixed shapes, draws no random numbers, and never reads a tensor's value in Python.
     """
@@ -57,6 +78,8 @@ class Stage:
         self.compiled = compiled
         self._graph: Graph | None = None
         self._names: list[str] = []
+        # Scalars leave the graph as one vector, which costs one allocation.
+        self._scalars: list[str] = []
 
     def __call__(self, *arguments: Any) -> Metrics:
         if self.compiled and self._graph is None:
@@ -64,13 +87,15 @@ class Stage:
         if self._graph is None:
             with torch.enable_grad():
                 return {name: value.detach().clone() for name, value in self._method(*arguments).items()}
-        return dict(zip(self._names, self._graph(_tensors(arguments)).unbind(), strict=True))
+        outputs = self._graph(_tensors(arguments))
+        scalars = dict(zip(self._scalars, outputs.pop().unbind(), strict=True)) if self._scalars else {}
+        return dict(zip(self._names, outputs, strict=True)) | scalars
 
     def _compile(self, arguments: tuple[Any, ...]) -> None:
         from robotrl.agents import compilers
 
         graph, state, used = self._trace(arguments)
-        inputs = [tensor for tensor, keep in zip(_tensors(arguments), used, strict=True) if keep]
+        inputs = [tensor.contiguous() for tensor, keep in zip(_tensors(arguments), used, strict=True) if keep]
         try:
             run = compilers.compile_graph(graph, state, inputs)
         except compilers.CompileFailed as failure:
@@ -89,17 +114,24 @@ class Stage:
         state: dict[str, Tensor] = dict(caller.named_parameters()) | dict(caller.named_buffers())
         inputs, structure = pytree.tree_flatten(arguments)
 
-        def run(*tensors: Tensor) -> Tensor:
+        def run(*tensors: Tensor) -> list[Tensor]:
             swapped = dict(zip(state, tensors, strict=False))
             given = pytree.tree_unflatten(list(tensors[len(state) :]), structure)
-            metrics = torch.func.functional_call(caller, swapped, given)
-            self._names = list(metrics)
-            return torch.stack([value.detach() for value in metrics.values()])
+            results = torch.func.functional_call(caller, swapped, given)
+            self._names = [name for name, value in results.items() if value.ndim]
+            self._scalars = [name for name, value in results.items() if not value.ndim]
+            outputs = [results[name].detach().contiguous() for name in self._names]
+            scalars = [results[name].detach() for name in self._scalars]
+            return [*outputs, torch.stack(scalars)] if scalars else outputs
 
         # Tracing runs the update, so it works on copies.
-        copies = [t.detach().clone().requires_grad_(t.requires_grad) for t in (*state.values(), *inputs)]
+        copies = [
+            tensor.detach().contiguous().clone().requires_grad_(tensor.requires_grad)
+            for tensor in (*state.values(), *inputs)
+        ]
         with torch.enable_grad():
             graph = make_fx(run)(*copies)
+        graph.graph.eliminate_dead_code()
         placeholders = list(graph.graph.find_nodes(op="placeholder"))
         used = [bool(node.users) for node in placeholders]
         for node in placeholders:

@@ -1,4 +1,4 @@
-"""Any task of the DeepMind Control suite, observed through its state."""
+"""Any task of the DeepMind Control suite, observed through its state or its camera."""
 
 import math
 from dataclasses import dataclass
@@ -16,12 +16,14 @@ from robotrl_sim.rendering import opening_gl, prepare_gl
 
 # The few tasks with no time limit of their own get that of all the others.
 EPISODE_STEPS = 1000
+IMAGE_SIZE = 64
 
 
 @dataclass(frozen=True)
 class DmcSettings:
     id: str
     action_repeat: PositiveCount = 2
+    pixels: bool = False
 
     def build(self, robot: RobotSettings) -> "DmcEnv":
         require_simulator("dmc", robot)
@@ -40,24 +42,27 @@ class DmcSettings:
         if name is None:
             raise UserError(f"dm_control has no task {self.id!r}. {choices_hint(self.id, tasks)}")
         # Some tasks draw their model when they load, so that draw is fixed too.
-        return DmcEnv(name, suite.load(*tasks[name], task_kwargs={"random": 0}), self.action_repeat)
+        env = suite.load(*tasks[name], task_kwargs={"random": 0})
+        return DmcEnv(name, env, self.action_repeat, self.pixels)
 
 
 class DmcEnv:
     interlock = None
     reset_seconds = 0.0
 
-    def __init__(self, name: str, env: Any, action_repeat: int) -> None:
-        self._env = env
+    def __init__(self, name: str, env: Any, action_repeat: int, pixels: bool = False) -> None:
+        self._env, self._pixels = env, pixels
         self._steps = 0
         actions = env.action_spec()
         # The lqr tasks have no control limits, which dm_control reports as 1e10.
         low, high = (np.broadcast_to(bound, actions.shape) for bound in (actions.minimum, actions.maximum))
         unlimited = high - low > 1e9
         size = sum(math.prod(part.shape) for part in env.observation_spec().values())
+        state = ObservationSpec("state", (size,), role="logged" if pixels else "policy")
+        image = ObservationSpec("image", (IMAGE_SIZE, IMAGE_SIZE, 3), "uint8")
         self.spec = TaskSpec(
             name=f"dmc/{name}",
-            observations=(ObservationSpec("state", (size,)),),
+            observations=(state, image) if pixels else (state,),
             action_low=tuple(np.where(unlimited, -1, low).astype(np.float32).tolist()),
             action_high=tuple(np.where(unlimited, 1, high).astype(np.float32).tolist()),
             rate_hz=round(1 / env.control_timestep(), 6),
@@ -68,7 +73,7 @@ class DmcEnv:
     def reset(self, seed: int) -> Observation:
         self._env.task.random.seed(seed % 2**32)
         self._steps = 0
-        return _observe(self._env.reset())
+        return self._observe(self._env.reset())
 
     def step(self, action: Array) -> StepResult:
         from dm_control.rl.control import PhysicsError
@@ -79,34 +84,45 @@ class DmcEnv:
                 result = self._env.step(action)
             except PhysicsError:
                 # Reported as a value that is not finite, which ends the episode.
-                return StepResult({"state": np.full(self.spec.observations[0].shape, np.nan)}, 0.0)
+                blank = {entry.key: np.zeros(entry.shape, entry.dtype) for entry in self.spec.observations}
+                return StepResult(blank, math.nan)
             total += float(result.reward)
             self._steps += 1
             over = result.last() or self._steps >= EPISODE_STEPS
         terminated = bool(result.discount == 0)
         return StepResult(
-            _observe(result), total, terminated, over and not terminated, steps=self._steps - before
+            self._observe(result), total, terminated, over and not terminated, steps=self._steps - before
         )
 
     def render(self) -> Array:
+        return self._picture(240, 320)
+
+    def close(self) -> None:
+        self._env.physics.free()
+
+    def _observe(self, result: Any) -> Observation:
+        state = np.concatenate([np.ravel(part) for part in result.observation.values()], dtype=np.float32)
+        if not self._pixels:
+            return {"state": state}
+        import cv2
+
+        # Averaging smooths edges as multisampling does, at a fraction of its cost in software.
+        large = self._picture(2 * IMAGE_SIZE, 2 * IMAGE_SIZE)
+        return {
+            "state": state,
+            "image": cv2.resize(large, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA),
+        }
+
+    def _picture(self, height: int, width: int) -> Array:
         physics = self._env.physics
         with opening_gl():
             # Shadows and reflections cost ten times the rest in software rendering.
             flags = {"shadow": False, "reflection": False}
             physics.model.vis.quality.offsamples = 0
             picture: Array = physics.render(
-                240, 320, 0 if physics.model.ncam else -1, render_flag_overrides=flags
+                height, width, 0 if physics.model.ncam else -1, render_flag_overrides=flags
             )
         return picture
-
-    def close(self) -> None:
-        self._env.physics.free()
-
-
-def _observe(result: Any) -> Observation:
-    return {
-        "state": np.concatenate([np.ravel(part) for part in result.observation.values()], dtype=np.float32)
-    }
 
 
 def _squeezed(name: str) -> str:

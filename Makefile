@@ -25,7 +25,7 @@ test-setup: install $(VENV)/.dev-installed
 # mypy cannot follow the package names that pyproject.toml gives to these folders, so it gets links.
 lint: $(VENV)/.dev-installed
 	@mkdir -p build/packages
-	@for name in controllers hardware sim; do ln -sfn ../../$$name build/packages/robotrl_$$name; done
+	@for name in controllers hardware sim worldmodels; do ln -sfn ../../$$name build/packages/robotrl_$$name; done
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

@@ -1,10 +1,17 @@
 """The progress line."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from robotrl.data.tally import Tally
 from robotrl.messages import on_terminal, say, show_status
+
+
+def planning_text(shares: Mapping[str, Any]) -> str:
+    """Empty while every plan has been finished in time."""
+    cut, skipped = shares.get("plans_cut_short"), shares.get("plans_skipped")
+    return f"plans cut short {cut:.1%}, left to the prior {skipped:.1%}" if cut or skipped else ""
 
 
 def progress_text(
@@ -17,6 +24,7 @@ def progress_text(
         success is not None and f"autonomous success {success:.0%}",
         success is None and recent_return is not None and f"return {recent_return:.1f}",
         f"intervened {tally.intervention_share:.0%}",
+        planning_text(tally.planning),
         update_ratio is not None and f"update ratio {update_ratio:.2f}",
         f"sent {sent}, stored {stored}",
     ]

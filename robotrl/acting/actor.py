@@ -81,6 +81,8 @@ class Actor:
         self._outcome: Outcome | None = None
         self.tally = Tally(env.spec)
         self.late_steps = 0
+        # Planning within its limit delays a command on purpose, so it makes no step late.
+        self._planning_limit_s = 0.0
 
     def run(self, steps: int | None = None) -> None:
         """Until `steps` env steps are taken in all, the sink has had enough, or a stop is asked for."""
@@ -161,7 +163,10 @@ class Actor:
         if obstacle:
             return self._end(episode, End("paused", episode.success, obstacle))
 
+        asked_at = time.monotonic()
         proposal, version = self._propose(episode)
+        planned = (episode.state or {}).get("planned")
+        planning_s = min(time.monotonic() - asked_at, self._planning_limit_s)
         chosen = given.action if given.action is not None else proposal
         if chosen is None:
             chosen = np.zeros(spec.action_size)
@@ -188,6 +193,7 @@ class Actor:
             env_steps=result.steps,
             commanded_at=commanded_at,
             captured_at=time.time(),
+            planned=None if planned is None else float(planned[0]),
         )
         episode.observation, episode.executed = result.observation, spec.to_unit_range(action)
         episode.success = given.success if judged else result.success
@@ -197,7 +203,7 @@ class Actor:
                 "limit. For a Gymnasium env, set task.kwargs.max_episode_steps."
             )
         self._empty_episodes = 0
-        self.late_steps += result.late_s * (spec.rate_hz or 0) > LATE_SHARE_OF_PERIOD
+        self.late_steps += (result.late_s - planning_s) * (spec.rate_hz or 0) > LATE_SHARE_OF_PERIOD
         if end := _ending(step, result, episode.success):
             self._end(episode, end, step)
         else:
@@ -209,6 +215,7 @@ class Actor:
         if self._policy is None:
             return None, None
         policy, version = self._policy()
+        self._planning_limit_s = getattr(policy, "time_limit_s", None) or 0.0
         state = policy.initial_state(1) if episode.state is None else episode.state
         observation = {key: value[None] for key, value in episode.observation.items()}
         actions, episode.state = policy.step(

@@ -14,7 +14,7 @@ from robotrl.acting.video import VideoWriter
 from robotrl.data.tally import Outcome
 from robotrl.errors import UserError
 from robotrl.policies.folder import StoredPolicy
-from robotrl.progress import ProgressLine
+from robotrl.progress import ProgressLine, planning_text
 from robotrl.signals import Stop
 
 VIDEO_EPISODES = 10
@@ -72,7 +72,7 @@ def evaluate(
         if outcome.end and outcome.end.reason not in ("stopped", "discarded"):
             outcomes.append(outcome)
     line.finish()
-    return summarise(outcomes)
+    return summarise(outcomes) | actor.tally.planning
 
 
 def summarise(outcomes: list[Outcome]) -> dict[str, Any]:
@@ -98,6 +98,8 @@ def describe(result: dict[str, Any]) -> str:
     if not result["episodes"]:
         return "no episode finished"
     text = "{episodes} episodes: return {return_mean:.2f}, {steps_mean:.1f} steps each".format(**result)
+    if planning := planning_text(result):
+        text += f", {planning}"
     if result["success_rate"] is None:
         return text
     low, high = result["success_interval"]

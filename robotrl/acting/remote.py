@@ -6,11 +6,12 @@ from contextlib import closing
 from pathlib import Path
 
 from robotrl.acting.actor import Actor, Identity
+from robotrl.acting.planning import prepare_to_act
 from robotrl.acting.rig import Rig
 from robotrl.acting.seeds import Seeds
 from robotrl.acting.sinks import writer_for
 from robotrl.acting.weights import WeightSwap
-from robotrl.config.schema import Config
+from robotrl.config.schema import Config, Options
 from robotrl.data.records import Record
 from robotrl.data.spool import Spool
 from robotrl.files import FolderInUse
@@ -42,9 +43,15 @@ def open_spool(folder: str | None, rig: Rig) -> Spool:
 class Uplink:
     """The sink of a remote actor."""
 
-    def __init__(self, address: Address, spool: Spool, rig: Rig, *, accept_store: bool = False) -> None:
+    def __init__(
+        self, address: Address, spool: Spool, rig: Rig, options: Options, *, accept_store: bool = False
+    ) -> None:
         self._spool, self._real = spool, rig.real
-        self.weights = WeightSwap(spool.folder / "policy", rig.env.spec)
+        self.weights = WeightSwap(
+            spool.folder / "policy",
+            rig.env.spec,
+            lambda policy: prepare_to_act(policy, options, rig, options.steps),
+        )
         self.client = Client(
             address, spool, rig.env.spec, rig.origin, self.weights.offer, accept_store=accept_store
         )
@@ -101,10 +108,10 @@ def act_for_learner(
     *,
     accept_store: bool = False,
     enable_motion: bool = False,
-) -> dict[str, int]:
+) -> dict[str, float]:
     steps, inherited = config.options.steps, spool.pending_steps
     say(f"spooling to {spool.folder}" + (f", which still holds {inherited} steps" if inherited else ""))
-    with closing(Uplink(address, spool, rig, accept_store=accept_store)) as uplink:
+    with closing(Uplink(address, spool, rig, config.options, accept_store=accept_store)) as uplink:
 
         def text() -> str:
             news, sent = uplink.client.news, inherited + actor.tally.decisions
@@ -137,4 +144,5 @@ def act_for_learner(
             "steps": actor.tally.env_steps,
             "late_steps": actor.late_steps,
             "unsent_steps": spool.pending_steps,
+            **actor.tally.planning,
         }

@@ -1,9 +1,10 @@
 """Takes in new weights without ever touching the policy that is acting."""
 
 import threading
+from collections.abc import Callable
 from pathlib import Path
 
-from robotrl.agents.contracts import Policy
+from robotrl.agents.contracts import Planning, Policy
 from robotrl.errors import UserError
 from robotrl.link import wire
 from robotrl.policies.folder import PackedPolicy, build_policy, load_weights, read_description
@@ -13,8 +14,10 @@ from robotrl.spec import TaskSpec
 class WeightSwap:
     """The link's thread loads into a spare policy, and the actor's swaps it in between steps."""
 
-    def __init__(self, folder: Path, spec: TaskSpec) -> None:
-        self._folder, self._spec = folder, spec
+    def __init__(self, folder: Path, spec: TaskSpec, prepare: Callable[[Policy], None]) -> None:
+        self._folder, self._spec, self._prepare = folder, spec, prepare
+        self._unused: list[Policy] = []
+        self._unused_for = b""
         self._handover = threading.Lock()
         # Each policy is kept with the description that it was built from.
         self._active: tuple[Policy, int, bytes] | None = None
@@ -34,10 +37,7 @@ class WeightSwap:
         if spare is not None and spare[2] == weights.description:
             policy = spare[0]
         else:
-            description = read_description(self._folder)
-            if difference := description.spec.difference(self._spec):
-                raise UserError(f"the learner sent a policy for another task: {difference}. Check its run.")
-            policy, self.agent = build_policy(description), description.agent
+            policy = self._new_policy(weights.description)
         loaded = policy, load_weights(policy, self._folder), weights.description
         with self._handover:
             self._spare, self._loaded = self._spare or self._loaded, loaded
@@ -48,3 +48,17 @@ class WeightSwap:
                 self._spare, self._active, self._loaded = self._active, self._loaded, None
         assert self._active is not None
         return self._active[0], self._active[1]
+
+    def _new_policy(self, described: bytes) -> Policy:
+        if self._unused_for != described or not self._unused:
+            description = read_description(self._folder)
+            if difference := description.spec.difference(self._spec):
+                raise UserError(f"the learner sent a policy for another task: {difference}. Check its run.")
+            self._unused, self._unused_for = [build_policy(description)], described
+            self.agent = description.agent
+            if isinstance(self._unused[0], Planning):
+                # Preparing is slow, so the loaded and the spare one are made before the robot moves too.
+                self._unused += [build_policy(description) for _ in range(2)]
+            for policy in self._unused:
+                self._prepare(policy)
+        return self._unused.pop()

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Protocol, runtime_checkable
 
 import numpy as np
 import torch
@@ -52,11 +52,23 @@ class Policy(Protocol):
     def load_state_dict(self, state_dict: Mapping[str, Tensor]) -> Any: ...
 
 
+@runtime_checkable
+class Planning(Protocol):
+    """A policy that searches at each step. Its state holds "planned": the share of the search that ran."""
+
+    # For one step. None lets every search finish.
+    time_limit_s: float | None
+
+    def prepare(self, device: torch.device, compiled: bool) -> None:
+        """Does all that is slow only once, so that the first step is as quick as any."""
+
+
 @dataclass(frozen=True)
 class Schedule:
     update_ratio: float  # updates for each decision
     warmup_steps: int = 0  # decisions that earn no update
     pretrain_updates: int = 0  # on the demonstrations, before the first step
+    warmup_updates: int = 0  # in one burst, when the warm-up ends
 
 
 class Agent(Protocol):
@@ -87,7 +99,10 @@ class Setup:
 
 
 class AgentSettings(Protocol):
-    """A dataclass listed under the entry point group `robotrl.agents`."""
+    """A dataclass listed under the entry point group `robotrl.agents`.
+
+    With a method `preset(spec, device)`, the values that it returns replace those the user did not give.
+    """
 
     # Settings that a resumed run could not honour, so that changing one is refused.
     FIXED: ClassVar[tuple[str, ...]]

@@ -33,6 +33,7 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
 def run_policy(arguments: argparse.Namespace, *, use_steps: bool) -> dict[str, Any]:
     with stop_on_signals() as stop, ExitStack() as stack:
         from robotrl.acting.evaluation import describe, evaluate
+        from robotrl.acting.planning import prepare_to_act
         from robotrl.acting.rig import open_rig
         from robotrl.acting.video import VideoWriter
         from robotrl.learning.compute import torch_threads
@@ -56,6 +57,8 @@ def run_policy(arguments: argparse.Namespace, *, use_steps: bool) -> dict[str, A
         rig = stack.enter_context(open_rig(config))
         if video and hasattr(rig.env, "prepare_rendering"):
             rig.env.prepare_rendering()
+        decisions = arguments.episodes and arguments.episodes * (rig.env.spec.horizon or 1)
+        prepare_to_act(stored.policy, config.options, rig, decisions)
         result = evaluate(
             stored,
             rig,

@@ -19,6 +19,7 @@ COMMANDS = {
     "actor": "run a robot or a simulator for a learner",
     "record": "record demonstrations",
     "eval": "measure a policy, unassisted",
+    "imagine": "show a world model's predictions beside the truth",
     "run": "deploy a policy with no learner",
     "export": "write a policy as one C header",
     "data": "count or verify stored episodes",
@@ -27,8 +28,8 @@ COMMANDS = {
     "calibrate": "capture a real task's goal, reset pose and workspace",
     "ros2-sim": "publish the simulator as ROS 2 topics",
 }
-# These live with the drivers, which the core reaches only through entry points.
-_PLUGGED_IN = ("doctor", "calibrate", "ros2-sim")
+# These live with the drivers and world models, which the core reaches only through entry points.
+_PLUGGED_IN = ("doctor", "calibrate", "ros2-sim", "imagine")
 _WITHOUT_SETTINGS = ("export", "data", "pair")
 EXIT_FAILED, EXIT_USER_ERROR, EXIT_INTERRUPTED = 1, 2, 130
 

@@ -5,7 +5,15 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from robotrl.config.settings import Count, Positive, PositiveCount, UnknownSetting, parse_named, to_values
+from robotrl.config.settings import (
+    Count,
+    NonNegative,
+    Positive,
+    PositiveCount,
+    UnknownSetting,
+    parse_named,
+    to_values,
+)
 from robotrl.errors import UserError
 
 GROUPS = ("agent", "task", "robot", "teleop")
@@ -35,6 +43,8 @@ class Options:
     device: str = "auto"
     compile: bool | Literal["auto"] = "auto"
     threads: Annotated[int, msgspec.Meta(ge=1, le=1024)] = 1
+    # A planner's time for one step. None is half the control period on a real robot, and no limit otherwise.
+    planning_ms: NonNegative | None = None
     checkpoint_interval_s: Positive = 30.0
     log_interval: PositiveCount = 100
     replay: ReplaySettings = field(default_factory=ReplaySettings)

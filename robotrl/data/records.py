@@ -37,6 +37,8 @@ class Step(msgspec.Struct, tag="step", frozen=True):
     env_steps: Annotated[int, msgspec.Meta(ge=1, le=1_000_000)] = 1
     commanded_at: float = 0.0
     captured_at: float = 0.0
+    # The share of a planner's iterations that ran before the deadline. None where nothing planned.
+    planned: Annotated[float, msgspec.Meta(ge=0, le=1)] | None = None
 
 
 class End(msgspec.Struct, tag="end", frozen=True):

@@ -34,6 +34,7 @@ class Tally:
         self.decisions = 0
         self.env_steps = 0
         self.intervened = 0
+        self.plans = self.plans_cut_short = self.plans_skipped = 0
         self.robot_s = 0.0
         self.successes = 0
         self.discarded_episodes = 0
@@ -71,6 +72,10 @@ class Tally:
         self.decisions += 1
         self.env_steps += step.env_steps
         self.intervened += step.intervened
+        if step.planned is not None:
+            self.plans += 1
+            self.plans_cut_short += 0 < step.planned < 1
+            self.plans_skipped += step.planned == 0
         if self._rate_hz:
             self.robot_s += step.env_steps / self._rate_hz
         outcome.decisions += 1
@@ -85,6 +90,12 @@ class Tally:
     @property
     def intervention_share(self) -> float:
         return self.intervened / max(self.decisions, 1)
+
+    @property
+    def planning(self) -> dict[str, float]:
+        """How often the deadline cut a plan short, or left the step to the policy prior."""
+        counts = {"plans_cut_short": self.plans_cut_short, "plans_skipped": self.plans_skipped}
+        return {name: count / self.plans for name, count in counts.items()} if self.plans else {}
 
     @property
     def autonomous_success(self) -> float | None:

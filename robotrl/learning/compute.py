@@ -1,13 +1,16 @@
-"""Chooses the device, and whether a compile is worth its time."""
+"""Chooses the device, the agent's size, and whether a compile is worth its time."""
 
+import dataclasses
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 
-from robotrl.config.schema import Options
+from robotrl.config.schema import Config, Options
 from robotrl.errors import UserError
+from robotrl.spec import TaskSpec
 
 # Below this many updates, a first compile costs more time than it saves.
 COMPILE_FROM_UPDATES = 8000
@@ -25,6 +28,16 @@ def choose_device(name: str) -> torch.device:
         # Graphs are captured on the current device.
         torch.cuda.set_device(device.index or 0)
     return device
+
+
+def sized_agent(config: Config, spec: TaskSpec, device: torch.device) -> Any:
+    """The agent's settings, with its preset for this task and device under what the user gave."""
+    settings = config.agent_settings()
+    if not hasattr(settings, "preset"):
+        return settings
+    given = set(config.groups["agent"] or ()) - {"size"}
+    preset = settings.preset(spec, device)
+    return dataclasses.replace(settings, **{key: preset[key] for key in preset.keys() - given})
 
 
 def should_compile(options: Options, update_ratio: float, action_repeat: int) -> bool:

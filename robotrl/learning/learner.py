@@ -16,7 +16,7 @@ from robotrl.data.store import EpisodeStore
 from robotrl.data.tally import Outcome
 from robotrl.errors import UserError
 from robotrl.learning.checkpoint import Progress, compare_settings, read_checkpoint, write_checkpoint
-from robotrl.learning.compute import choose_device, should_compile
+from robotrl.learning.compute import choose_device, should_compile, sized_agent
 from robotrl.learning.experience import Experience, open_demonstrations
 from robotrl.learning.metrics import MetricsLog
 from robotrl.learning.run_folder import RunFolder
@@ -34,10 +34,12 @@ class Learner:
     ) -> None:
         """Starts or resumes `run`. Nothing in it changes unless the settings and the data all fit."""
         self._options, self._run, self._origin = config.options, run, origin
-        options, settings = config.options, config.agent_settings()
+        options = config.options
         self._device = choose_device(options.device)
+        settings = sized_agent(config, spec, self._device)
+        agent_values = {"name": config.name("agent"), **to_values(settings)}
         self._sampler = np.random.default_rng(options.seed)
-        self._progress = Progress(options.seed, config.resolved("agent")["agent"], options.demos)
+        self._progress = Progress(options.seed, agent_values, options.demos)
         self._metrics: Metrics = {}
         self._refused = 0.0
         self._resources = ExitStack()
@@ -61,7 +63,7 @@ class Learner:
             self._experience = Experience(
                 spec, options.replay, demonstrations, self.agent.observe, self._progress.observed
             )
-            values = {**to_values(options), **config.resolved("agent", "teleop"), **origin}
+            values = {**to_values(options), "agent": agent_values, **config.resolved("teleop"), **origin}
             values = {key: value for key, value in values.items() if value is not None}
             run.record_settings(values)
             self.store = resources.enter_context(
@@ -105,6 +107,8 @@ class Learner:
                 continue
             if self.tally.decisions > schedule.warmup_steps:
                 self._progress.credit += schedule.update_ratio
+            if self.tally.decisions == schedule.warmup_steps + 1:
+                self._progress.credit += schedule.warmup_updates
             if self.tally.decisions % self._options.log_interval == 0:
                 self._log_training()
 
@@ -172,7 +176,9 @@ class Learner:
             ) from None
         self._sampler.bit_generator.state = json.loads(progress.sampler_state)
         progress.agent, progress.demos = self._progress.agent, self._progress.demos
-        progress.credit %= 1
+        # Only a warm-up's burst is still owed: the agent does not act by its model before that is done.
+        burst_left = self.agent.schedule.warmup_updates - (progress.updates - progress.pretrain_updates)
+        progress.credit = max(progress.credit % 1, min(progress.credit, burst_left))
         self._progress = progress
 
     def _totals(self) -> dict[str, float | None]:
@@ -203,5 +209,5 @@ class Learner:
         values["update_ratio"] = self.update_ratio
         values["autonomous_success"] = self.tally.autonomous_success
         values["intervention_share"] = self.tally.intervention_share
-        self._log.write(self._totals() | values)
+        self._log.write(self._totals() | values | self.tally.planning)
         self._marks.append((self.tally.decisions, self._online_updates))

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from robotrl.acting.actor import Actor, Identity
+from robotrl.acting.planning import time_limit_s
 from robotrl.acting.rig import Rig
 from robotrl.acting.seeds import Seeds
 from robotrl.acting.sinks import DirectWriter
+from robotrl.agents.contracts import Planning
 from robotrl.config.schema import Config
 from robotrl.data.records import Record
 from robotrl.learning.compute import torch_threads
@@ -57,6 +59,8 @@ def train_in_lockstep(config: Config, rig: Rig) -> Run:
             learner.save_if_due()
             line.refresh()
 
+        if isinstance(learner.agent.policy, Planning):
+            learner.agent.policy.time_limit_s = time_limit_s(options, rig)
         if learner.pretraining:
             say("pretraining on the demonstrations")
         learn()

@@ -5,6 +5,7 @@ import torch
 from robotrl.agents.contracts import Setup
 from robotrl.config.compose import compose
 from robotrl.data.batch import Batch
+from robotrl.learning.compute import sized_agent
 from robotrl.spec import ObservationSpec, TaskSpec
 
 SPEC = TaskSpec(
@@ -21,11 +22,10 @@ SPEC = TaskSpec(
 
 
 def build_agent(name, *words, seed=0, spec=SPEC, **setup):
-    settings = compose(
-        [f"agent={name}", "agent.hidden=[32,32]", "agent.batch_size=32", *words]
-    ).agent_settings()
+    config = compose([f"agent={name}", "agent.hidden=[32,32]", "agent.batch_size=32", *words])
+    settings = sized_agent(config, spec, torch.device("cpu"))
     torch.manual_seed(seed)
-    return settings.build(Setup(spec, seed, has_demonstrations=True, **setup))
+    return settings.build(Setup(spec, seed, **{"has_demonstrations": True, **setup}))
 
 
 def random_batch(agent, seed):
@@ -36,15 +36,17 @@ def random_batch(agent, seed):
     def uniform(*shape):
         return torch.rand(size, *shape, generator=generator) * 2 - 1
 
+    spec, frames = agent.policy.spec, times + sampling.image_history
     return Batch(
-        state=uniform(times, 5),
-        privileged=uniform(times, 2),
-        images={},
-        actions=uniform(window, 3),
+        state=uniform(times, spec.vector_size("policy")),
+        privileged=uniform(times, spec.vector_size("privileged")),
+        images={entry.key: (uniform(frames, *entry.shape).abs() * 255).byte() for entry in spec.images},
+        actions=uniform(window, spec.action_size),
         rewards=uniform(window),
         terminated=(uniform(window) > 0.8).float(),
         valid=torch.ones(size, window),
         prior=(uniform() > 0).float(),
+        taught=(uniform(window) > 0).float(),
     )
 
 

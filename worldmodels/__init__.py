@@ -1,0 +1,1 @@
+"""Latent models, planners, and the agents built on them."""

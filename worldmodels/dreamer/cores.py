@@ -1,0 +1,64 @@
+"""Sequence cores: what carries the model's memory from one step to the next.
+
+A core is listed under the entry point group `robotrl.cores`, built as `cls(memory, sample, action, width)`
+from those sizes, and called as `core(memory, sample, action)` with one row for each sequence.
+"""
+
+import torch
+from torch import Tensor, nn
+
+from robotrl_worldmodels.dreamer.layers import activate, initialise, linear
+from robotrl_worldmodels.dreamer.settings import BLOCKS
+
+
+class BlockLinear(nn.Module):
+    """Block-diagonal: (rows, BLOCKS, inputs) to (rows, BLOCKS, outputs)."""
+
+    def __init__(self, inputs: int, outputs: int, fan_in: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.empty(BLOCKS, inputs, outputs))
+        self.bias = nn.Parameter(torch.zeros(BLOCKS, outputs))
+        initialise(self.weight, fan_in)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.bmm(x.transpose(0, 1), self.weight).transpose(0, 1) + self.bias
+
+
+class BlockGru(nn.Module):
+    """DreamerV3's own. Each block of the memory sees itself and the embeddings of all three inputs."""
+
+    def __init__(self, memory: int, sample: int, action: int, width: int) -> None:
+        super().__init__()
+        block = memory // BLOCKS
+        self.embeddings = nn.ModuleList(linear(size, width) for size in (memory, sample, action))
+        # One layer in two parts: what all blocks share is then a single dense product.
+        self.shared = nn.Linear(3 * width, memory, bias=False)
+        initialise(self.shared.weight, block + 3 * width)
+        self.own = BlockLinear(block, block, block + 3 * width)
+        self.gates = BlockLinear(block, 3 * block, block)
+
+    def forward(self, memory: Tensor, sample: Tensor, action: Tensor) -> Tensor:
+        inputs = zip(self.embeddings, (memory, sample, action), strict=True)
+        embedded = torch.cat([activate(layer(x)) for layer, x in inputs], dim=-1)
+        blocks = memory.unflatten(-1, (BLOCKS, -1))
+        hidden = activate(self.shared(embedded) + self.own(blocks).flatten(-2))
+        reset, candidate, update = self.gates(hidden.unflatten(-1, (BLOCKS, -1))).chunk(3, dim=-1)
+        gate = torch.sigmoid(update - 1)
+        return (gate * torch.tanh(reset.sigmoid() * candidate) + (1 - gate) * blocks).flatten(-2)
+
+
+class GatedLinear(nn.Module):
+    """A cheaper core that is linear in its memory, as state-space models are: its gates see only the input."""
+
+    def __init__(self, memory: int, sample: int, action: int, width: int) -> None:
+        super().__init__()
+        self.embeddings = nn.ModuleList(linear(size, width) for size in (sample, action))
+        self.gates = linear(2 * width, 2 * memory)
+
+    def forward(self, memory: Tensor, sample: Tensor, action: Tensor) -> Tensor:
+        inputs = zip(self.embeddings, (sample, action), strict=True)
+        candidate, update = self.gates(torch.cat([activate(layer(x)) for layer, x in inputs], -1)).chunk(
+            2, -1
+        )
+        gate = torch.sigmoid(update - 1)
+        return gate * candidate.tanh() + (1 - gate) * memory

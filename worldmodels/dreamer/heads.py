@@ -1,0 +1,63 @@
+"""What the model predicts from a latent: the next sample, the observation, the reward, and going on."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from robotrl.agents.images import Convolution, cameras, feature_maps, padding
+from robotrl.spec import ObservationSpec, TaskSpec
+from robotrl_worldmodels.dreamer.layers import Network, activate, initialise, linear
+from robotrl_worldmodels.dreamer.rssm import Filter
+from robotrl_worldmodels.dreamer.settings import DreamerArchitecture
+from robotrl_worldmodels.two_hot import TwoHot
+
+# The paper's 255 bins span 20 each way. Fewer bins span less, so that they stay as dense as they can.
+_WIDEST, _NARROWEST = 20.0, 10.0
+
+
+def value_bins(bins: int) -> TwoHot:
+    return TwoHot(bins, max(_NARROWEST, min(_WIDEST, _WIDEST * bins / 255)), raw=True)
+
+
+class ImageDecoder(nn.Module):
+    """The encoder in reverse. Gives (rows, height, width, colours) in [0, 1]."""
+
+    def __init__(self, inputs: int, camera: ObservationSpec, layers: Sequence[Convolution]) -> None:
+        super().__init__()
+        self._sides = feature_maps(camera, layers)
+        height, width = self._sides[-1]
+        self.first = linear(inputs, height * width * layers[-1][0])
+        self.layers = nn.ModuleList()
+        outputs = [camera.shape[2], *(layer[0] for layer in layers)]
+        for index, (channels, kernel, stride) in reversed(list(enumerate(layers))):
+            margin = padding(kernel, stride)
+            # The rows and columns that the encoder's stride left over.
+            rest = [(side + 2 * margin - kernel) % stride for side in self._sides[index]]
+            layer = nn.ConvTranspose2d(channels, outputs[index], kernel, stride, margin, (rest[0], rest[1]))
+            initialise(layer.weight, channels * max(1, kernel // stride) ** 2)
+            self.layers.append(layer)
+
+    def forward(self, latent: Tensor) -> Tensor:
+        x = self.first(latent).unflatten(-1, (*self._sides[-1], -1))
+        for layer in self.layers:
+            x = layer(activate(x).permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+        return x.sigmoid()
+
+
+class Heads(nn.Module):
+    def __init__(self, spec: TaskSpec, architecture: DreamerArchitecture, tracker: Filter) -> None:
+        super().__init__()
+        hidden, size, vector_size = architecture.hidden, tracker.size, tracker.encoder.vector_size
+        self.prior = Network(tracker.memory, [hidden[0]] * 2, tracker.sample_size)
+        self.vectors = Network(size, hidden, vector_size) if vector_size else None
+        self.images = nn.ModuleList(
+            ImageDecoder(size, camera, architecture.convolutions) for camera in cameras(spec)
+        )
+        self.reward = Network(size, hidden[:1], architecture.bins, head_scale=0)
+        self.onward = Network(size, hidden[:1], 1)
+        self.bins = value_bins(architecture.bins)
+
+    def outcome(self, latent: Tensor) -> tuple[Tensor, Tensor]:
+        """The reward on arriving, and the weight of what follows, which has the discount in it."""
+        return self.bins.decode(self.reward(latent)), torch.sigmoid(self.onward(latent).squeeze(-1))

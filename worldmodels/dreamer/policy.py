@@ -1,0 +1,72 @@
+"""Follows the episode with the recurrent model, and acts from its latent. Nothing is planned."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from robotrl.agents.contracts import State
+from robotrl.spec import Array, Observation, TaskSpec
+from robotrl_worldmodels.dreamer.heads import Heads
+from robotrl_worldmodels.dreamer.layers import Network
+from robotrl_worldmodels.dreamer.rssm import Filter
+from robotrl_worldmodels.dreamer.settings import DreamerArchitecture
+from robotrl_worldmodels.parts import policy_vector
+
+MIN_STD, MAX_STD = 0.1, 1.0
+
+
+class DreamerPolicy(nn.Module):
+    kind = "dreamer"
+    Architecture = DreamerArchitecture
+
+    explores_uniformly: Tensor
+
+    def __init__(self, spec: TaskSpec, architecture: DreamerArchitecture) -> None:
+        super().__init__()
+        self.spec, self.architecture = spec, architecture
+        self.filter = Filter(spec, architecture)
+        # Acting needs no head. They travel along so that a policy folder is enough for `imagine`.
+        self.heads = Heads(spec, architecture, self.filter)
+        self.actor = Network(self.filter.size, architecture.hidden, 2 * spec.action_size, head_scale=0.01)
+        # On until the first update. It travels with the weights, so a remote actor warms up the same way.
+        self.register_buffer("explores_uniformly", torch.tensor(True))
+
+    def forward(self, latent: Tensor) -> tuple[Tensor, Tensor]:
+        """The action's mean and deviation. Samples are not squashed: the env clips them."""
+        mean, spread = self.actor(latent).chunk(2, dim=-1)
+        return mean.tanh(), MIN_STD + (MAX_STD - MIN_STD) * torch.sigmoid(spread + 2)
+
+    def imagine(self, latent: Tensor, action: Tensor, noise: Tensor | None) -> Tensor:
+        """The next latent, with no observation."""
+        memory = self.filter.advance(latent, action)
+        return torch.cat([memory, self.filter.categoricals.sample(self.heads.prior(memory), noise)], dim=-1)
+
+    def initial_state(self, envs: int) -> State:
+        return {"latent": np.zeros((envs, self.filter.size), np.float32)}
+
+    @torch.no_grad()
+    def step(
+        self,
+        observation: Observation,
+        executed: Array,
+        state: State,
+        *,
+        explore: bool,
+        rng: np.random.Generator,
+    ) -> tuple[Array, State]:
+        envs, encoder = len(executed), self.filter.encoder
+
+        def tensor(array: Array) -> Tensor:
+            return torch.tensor(array, device=self.explores_uniformly.device)
+
+        images = {key: tensor(observation[key]) for key in encoder.images.keys}
+        embedding = encoder(tensor(policy_vector(self.spec, observation, envs)), images)
+        noise = tensor(rng.random((envs, self.architecture.variables), np.float32)) if explore else None
+        before = tensor(state["latent"]), tensor(executed).float()
+        latent, _ = self.filter(*before, embedding.new_ones(envs, 1), embedding, noise)
+        action, std = (part.cpu().numpy() for part in self(latent))
+        if explore and self.explores_uniformly:
+            action = rng.uniform(-1, 1, executed.shape).astype(np.float32)
+        elif explore:
+            action = (action + std * rng.standard_normal(action.shape, np.float32)).clip(-1, 1)
+        return action, {"latent": latent.cpu().numpy()}

@@ -1,0 +1,98 @@
+"""The recurrent state-space model. A latent is its memory, then a one-hot sample of each variable."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+
+from robotrl import registry
+from robotrl.agents.images import ImageEncoder
+from robotrl.agents.networks import Normaliser
+from robotrl.spec import TaskSpec
+from robotrl_worldmodels.dreamer.layers import Network, activate
+from robotrl_worldmodels.dreamer.settings import DreamerArchitecture
+from robotrl_worldmodels.parts import Gripper
+from robotrl_worldmodels.two_hot import symlog
+
+UNIFORM_SHARE = 0.01
+
+
+class Categoricals:
+    """Logits are flat, with class c of variable v at c * variables + v, which vectorises well."""
+
+    def __init__(self, classes: int) -> None:
+        self.classes = classes
+
+    def probabilities(self, logits: Tensor) -> Tensor:
+        """(..., classes, variables)"""
+        softmax = logits.unflatten(-1, (self.classes, -1)).softmax(-2)
+        return (1 - UNIFORM_SHARE) * softmax + UNIFORM_SHARE / self.classes
+
+    def sample(self, logits: Tensor, noise: Tensor | None) -> Tensor:
+        """One-hot, with straight-through gradients. `noise` is uniform, or None for the likeliest class."""
+        probabilities = self.probabilities(logits)
+        classes = torch.arange(self.classes, device=logits.device)[:, None]
+        if noise is None:
+            chosen = logits.unflatten(-1, (self.classes, -1)).argmax(-2)
+        else:
+            # A cumulative sum in a form that fuses with its neighbours.
+            upto = (probabilities.detach().unsqueeze(-3) * (classes <= classes[:-1, None])).sum(-2)
+            chosen = (upto <= noise.unsqueeze(-2)).sum(-2, dtype=torch.float32)
+        one_hot = (chosen.unsqueeze(-2) == classes).float()
+        if logits.requires_grad:
+            one_hot = one_hot + (probabilities - probabilities.detach())
+        return one_hot.flatten(-2)
+
+    def divergence(self, logits: Tensor, other: Tensor) -> Tensor:
+        """KL, summed over the variables."""
+        first, second = self.probabilities(logits), self.probabilities(other)
+        return (first * (first.log() - second.log())).sum((-2, -1))
+
+
+class Encoder(nn.Module):
+    def __init__(self, spec: TaskSpec, architecture: DreamerArchitecture) -> None:
+        super().__init__()
+        self.vector_size = spec.vector_size("policy")
+        self.normaliser = Normaliser(self.vector_size)
+        self.vectors = Network(self.vector_size, architecture.hidden) if self.vector_size else None
+        self.images = ImageEncoder(spec, architecture.convolutions)
+        self.size = self.images.size + (architecture.hidden[-1] if self.vector_size else 0)
+
+    def squash(self, vector: Tensor) -> Tensor:
+        """The form in which a vector is both read and reconstructed."""
+        return symlog(self.normaliser(vector))
+
+    def forward(self, vector: Tensor, images: Mapping[str, Tensor]) -> Tensor:
+        features = [activate(part) for part in self.images(images)]
+        if self.vectors is not None:
+            features.append(self.vectors(self.squash(vector)))
+        return torch.cat(features, dim=-1)
+
+
+class Filter(nn.Module):
+    """Follows an episode: the encoder, the core and the posterior. All of it learns through time."""
+
+    def __init__(self, spec: TaskSpec, architecture: DreamerArchitecture) -> None:
+        super().__init__()
+        width, self.memory = architecture.hidden[0], architecture.memory
+        self.sample_size = architecture.variables * architecture.classes
+        self.size = self.memory + self.sample_size
+        self.categoricals = Categoricals(architecture.classes)
+        self.encoder, self.gripper = Encoder(spec, architecture), Gripper(spec)
+        self.core = registry.load("core", architecture.core)(
+            self.memory, self.sample_size, spec.action_size, width
+        )
+        self.posterior = Network(self.memory + self.encoder.size, [width], self.sample_size)
+
+    def advance(self, latent: Tensor, action: Tensor) -> Tensor:
+        """The memory after `action`, which is clipped and rounded as the env would."""
+        memory, sample = latent.split([self.memory, self.sample_size], dim=-1)
+        return self.core(memory, sample, self.gripper(action.clamp(-1, 1)))
+
+    def forward(
+        self, latent: Tensor, action: Tensor, follows: Tensor, embedding: Tensor, noise: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        """The next latent and its logits. `follows` is (rows, 1), and zero at a first observation."""
+        memory = self.advance(follows * latent, follows * action)
+        logits = self.posterior(torch.cat([memory, embedding], dim=-1))
+        return torch.cat([memory, self.categoricals.sample(logits, noise)], dim=-1), logits

@@ -1,0 +1,38 @@
+"""A batch as DreamerV3 reads it."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from robotrl.data.batch import Batch
+
+
+class Sequences(NamedTuple):
+    """Time is the first axis. Row t holds an observation, with the action and the reward that led to it."""
+
+    state: Tensor
+    images: dict[str, Tensor]
+    last_actions: Tensor
+    rewards: Tensor
+    ended: Tensor  # 1 where arriving terminated the episode
+    follows: Tensor  # (time, batch, 1) 0 at the first observation of a window or of an episode
+    taught: Tensor  # one row fewer: 1 where the operator chose the next action
+
+    @classmethod
+    def of(cls, batch: Batch, cameras: list[str]) -> "Sequences":
+        def by_time(x: Tensor) -> Tensor:
+            return x.transpose(0, 1).contiguous()
+
+        def on_arrival(x: Tensor) -> Tensor:
+            return by_time(torch.cat([torch.zeros_like(x[:, :1]), x], dim=1))
+
+        return cls(
+            by_time(batch.state),
+            {key: by_time(batch.images[key]) for key in cameras},
+            on_arrival(batch.actions),
+            on_arrival(batch.rewards),
+            on_arrival(batch.terminated),
+            on_arrival(batch.valid).unsqueeze(-1),
+            by_time(batch.taught),
+        )

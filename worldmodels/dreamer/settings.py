@@ -1,0 +1,110 @@
+"""DreamerV3's settings. The defaults are the `small` size."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Annotated
+
+import msgspec
+import torch
+
+from robotrl import registry
+from robotrl.agents.contracts import Setup
+from robotrl.agents.images import Convolution
+from robotrl.agents.mlp_policy import Width
+from robotrl.config.settings import Count, Fraction, NonNegative, Positive
+from robotrl.data.batch import BatchSize
+from robotrl.errors import UserError
+from robotrl.spec import TaskSpec
+from robotrl_worldmodels.options import (
+    Bins,
+    Few,
+    ModemSettings,
+    Preset,
+    Size,
+    Smoothing,
+    check_shape,
+    choose_preset,
+)
+
+if TYPE_CHECKING:
+    from robotrl_worldmodels.dreamer.agent import Dreamer
+
+Length = Annotated[int, msgspec.Meta(ge=2, le=4096)]
+BLOCKS = 8  # the memory is cut into this many
+
+PRESETS: dict[str, Preset] = {
+    "small pixels": {"update_ratio": 0.25},
+    # The 12M-parameter model, from which the published control curves come.
+    "paper": {
+        "hidden": (256, 256, 256),
+        "memory": 2048,
+        "variables": 32,
+        "classes": 16,
+        "bins": 255,
+        "normalise_observations": False,
+        "sequence": 64,
+        "imagine_from": 64,
+        "horizon": 15,
+        "learning_rate": 4e-5,
+        "rate_warmup_updates": 1000,
+        "update_ratio": 0.5,
+        "warmup_steps": 1000,
+        "discount": 1 - 1 / 333,
+    },
+    "paper pixels": {"convolutions": ((32, 4, 2), (48, 4, 2), (64, 4, 2), (64, 4, 2))},
+}
+
+
+@dataclass(frozen=True)
+class DreamerArchitecture:
+    hidden: tuple[Width, ...] = (64, 64)
+    core: str = "block_gru"
+    memory: Width = 128
+    variables: Annotated[int, msgspec.Meta(ge=1, le=256)] = 16
+    classes: Annotated[int, msgspec.Meta(ge=2, le=256)] = 8
+    bins: Bins = 63
+    convolutions: tuple[Convolution, ...] = ((16, 4, 4), (32, 4, 2), (32, 4, 2))
+
+    def __post_init__(self) -> None:
+        check_shape(self.hidden, self.bins)
+        registry.load("core", self.core)
+        if self.memory % BLOCKS:
+            raise UserError(f"agent.memory={self.memory} must be a multiple of {BLOCKS}, such as 128.")
+
+
+@dataclass(frozen=True)
+class DreamerSettings(DreamerArchitecture):
+    size: Size = "auto"
+    normalise_observations: bool = True
+    batch_size: BatchSize = 16
+    sequence: Length = 16
+    imagine_from: Length = 8
+    horizon: Few = 15
+    learning_rate: Positive = 6e-4
+    rate_warmup_updates: Count = 100
+    update_ratio: NonNegative = 0.5
+    warmup_steps: Count = 500
+    discount: Fraction | None = None
+    reconstruction_weight: NonNegative = 1.0
+    entropy_weight: NonNegative = 3e-4
+    reward_smoothing: Smoothing = "none"
+    modem: ModemSettings = field(default_factory=ModemSettings)
+
+    FIXED = (
+        "size",
+        "hidden",
+        "core",
+        "memory",
+        "variables",
+        "classes",
+        "bins",
+        "convolutions",
+        "normalise_observations",
+    )
+
+    def preset(self, spec: TaskSpec, device: torch.device) -> Preset:
+        return choose_preset(self.size, spec, device, PRESETS)
+
+    def build(self, setup: Setup) -> "Dreamer":
+        from robotrl_worldmodels.dreamer.agent import Dreamer
+
+        return Dreamer(self, setup)

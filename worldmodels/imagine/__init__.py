@@ -1,0 +1,1 @@
+"""`robotrl imagine`: a model's open-loop predictions beside the truth."""

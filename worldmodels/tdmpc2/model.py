@@ -1,0 +1,135 @@
+"""TD-MPC2's networks."""
+
+import math
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from robotrl.agents.images import ImageEncoder
+from robotrl.agents.networks import LAYER_NORM_EPSILON, Normaliser, StackedLinear
+from robotrl.spec import TaskSpec
+from robotrl_worldmodels.parts import Gripper
+from robotrl_worldmodels.tdmpc2.settings import SIMPLEX, Tdmpc2Architecture
+from robotrl_worldmodels.two_hot import TwoHot
+
+LOG_STD_RANGE = (-10.0, 2.0)
+BIN_LIMIT = 10.0
+INITIAL_STD = 0.02
+# Most steps end nothing, and a planner that believed otherwise would ignore all later rewards.
+INITIAL_TERMINATION_LOGIT = -5.0
+
+
+def activate(x: Tensor, activation: str) -> Tensor:
+    x = nn.functional.layer_norm(x, x.shape[-1:], eps=LAYER_NORM_EPSILON)
+    return torch.relu(x) if activation == "relu" else nn.functional.mish(x)
+
+
+def _linear(inputs: int, outputs: int, std: float = INITIAL_STD) -> nn.Linear:
+    layer = nn.Linear(inputs, outputs)
+    nn.init.normal_(layer.weight, std=std)
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
+class Network(nn.Module):
+    def __init__(
+        self, inputs: int, hidden: Sequence[int], outputs: int, activation: str, head_std: float = INITIAL_STD
+    ) -> None:
+        super().__init__()
+        self.activation = activation
+        widths = [inputs, *hidden]
+        self.hidden = nn.ModuleList(_linear(*sizes) for sizes in pairwise(widths))
+        self.head = _linear(widths[-1], outputs, head_std)
+
+    def forward(self, x: Tensor) -> Tensor:
+        for layer in self.hidden:
+            x = activate(layer(x), self.activation)
+        return self.head(x)
+
+
+class Critics(nn.Module):
+    """(rows, inputs) to (members, rows, bins)."""
+
+    def __init__(self, inputs: int, architecture: Tdmpc2Architecture) -> None:
+        super().__init__()
+        self.activation = architecture.activation
+        widths = [inputs, *architecture.hidden, architecture.bins]
+        layers = [StackedLinear(architecture.critics, *sizes) for sizes in pairwise(widths)]
+        for layer in layers:
+            nn.init.normal_(layer.weight, std=0 if layer is layers[-1] else INITIAL_STD)
+            nn.init.zeros_(layer.bias)
+        self.hidden, self.head = nn.ModuleList(layers[:-1]), layers[-1]
+
+    def forward(self, x: Tensor, members: Tensor | None = None, kept: Tensor | None = None) -> Tensor:
+        """`kept` is the first layer's dropout mask, already scaled."""
+        for index, layer in enumerate(self.hidden):
+            x = layer(x, members)
+            x = activate(x * kept if index == 0 and kept is not None else x, self.activation)
+        return self.head(x, members)
+
+
+class SimNorm(nn.Module):
+    """LayerNorm, then a softmax in each group. Entry i belongs to group i % groups, which vectorises well."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.norm = nn.LayerNorm(size, eps=LAYER_NORM_EPSILON)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.norm(x).unflatten(-1, (SIMPLEX, -1)).softmax(-2).flatten(-2)
+
+
+class Encoder(nn.Module):
+    def __init__(self, spec: TaskSpec, architecture: Tdmpc2Architecture) -> None:
+        super().__init__()
+        self.activation, self.vector_size = architecture.activation, spec.vector_size("policy")
+        self.normaliser = Normaliser(self.vector_size)
+        self.vectors = _linear(self.vector_size, architecture.encoder_width) if self.vector_size else None
+        self.images = ImageEncoder(spec, architecture.convolutions, architecture.frames)
+        features = self.images.size + (architecture.encoder_width if self.vector_size else 0)
+        self.head = _linear(features, architecture.latent)
+        self.simplices = SimNorm(architecture.latent)
+
+    def forward(self, vector: Tensor, images: Mapping[str, Tensor]) -> Tensor:
+        features = self.images(images)
+        if self.vectors is not None:
+            features.append(activate(self.vectors(self.normaliser(vector)), self.activation))
+        return self.simplices(self.head(torch.cat(features, dim=-1)))
+
+
+class LatentModel(nn.Module):
+    """All that the model's loss trains. The encoder comes first, as its learning rate differs."""
+
+    def __init__(self, spec: TaskSpec, architecture: Tdmpc2Architecture) -> None:
+        super().__init__()
+        latent, hidden, activation = architecture.latent, architecture.hidden, architecture.activation
+        inputs = latent + spec.action_size
+        self.encoder = Encoder(spec, architecture)
+        self.dynamics = nn.Sequential(Network(inputs, hidden, latent, activation), SimNorm(latent))
+        self.reward = Network(inputs, hidden, architecture.bins, activation, head_std=0)
+        self.critics = Critics(inputs, architecture)
+        self.termination = None
+        if architecture.termination:
+            self.termination = Network(latent, [max(1, hidden[0] // 2)], 1, activation)
+            nn.init.constant_(self.termination.head.bias, INITIAL_TERMINATION_LOGIT)
+        self.bins = TwoHot(architecture.bins, BIN_LIMIT, raw=False)
+
+
+class Prior(nn.Module):
+    """The policy that proposes actions to the planner, and acts when there is no time to plan."""
+
+    def __init__(self, spec: TaskSpec, architecture: Tdmpc2Architecture) -> None:
+        super().__init__()
+        size = 2 * spec.action_size
+        self.network = Network(architecture.latent, architecture.hidden, size, architecture.activation)
+        self.gripper = Gripper(spec)
+
+    def forward(self, latent: Tensor, noise: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """An action as the env would execute it, its log density before the tanh, and the likeliest action."""
+        mean, spread = self.network(latent).chunk(2, dim=-1)
+        low, high = LOG_STD_RANGE
+        log_std = low + (high - low) / 2 * (spread.tanh() + 1)
+        log_density = (-0.5 * noise.square() - log_std - 0.5 * math.log(2 * math.pi)).sum(-1)
+        return self.gripper((mean + log_std.exp() * noise).tanh()), log_density, mean.tanh()

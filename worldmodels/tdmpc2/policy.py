@@ -1,0 +1,214 @@
+"""Acts by planning in the latent model, or by the policy prior when there is no time."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from robotrl.agents.contracts import State
+from robotrl.agents.images import cameras
+from robotrl.agents.stages import Dials, Stage
+from robotrl.spec import Array, Observation, TaskSpec
+from robotrl_worldmodels.deadline import Deadline
+from robotrl_worldmodels.mppi import Mppi
+from robotrl_worldmodels.parts import policy_vector
+from robotrl_worldmodels.tdmpc2.model import LatentModel, Prior
+from robotrl_worldmodels.tdmpc2.settings import Tdmpc2Architecture
+
+# How the policy explores. It travels with the weights, so a remote actor warms up the same way.
+UNIFORM, CLONED, PLANNING = range(3)
+CLONED_NOISE = 0.2
+_REHEARSALS = 3
+
+
+def default_discount(spec: TaskSpec) -> float:
+    return min(0.995, max(0.95, 1 - 5 / spec.horizon)) if spec.horizon else 0.99
+
+
+@dataclass(frozen=True)
+class Rollout:
+    """The learned model as the planner sees it, with one iteration's random draws."""
+
+    policy: "Tdmpc2Policy"
+    noise: Tensor  # for the prior's action at the horizon
+    members: Tensor | None = None  # the two critics that judge it
+
+    def advance(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        model, dials = self.policy.model, self.policy.dials
+        inputs = torch.cat([state, self.policy.prior.gripper(action)], dim=-1)
+        following, onward = model.dynamics(inputs), dials["discount"]
+        if model.termination is not None:
+            onward = onward * (model.termination(following).squeeze(-1) <= 0)
+        return following, self._doubted(model.bins.decode(model.reward(inputs)), inputs), onward
+
+    def value(self, state: Tensor) -> Tensor:
+        model = self.policy.model
+        inputs = torch.cat([state, self.policy.prior(state, self.noise)[0]], dim=-1)
+        return self._doubted(model.bins.decode(model.critics(inputs, self.members)).mean(0), inputs)
+
+    def _doubted(self, estimate: Tensor, inputs: Tensor) -> Tensor:
+        """FOWM: less the critics' disagreement, which is large where the data has not been."""
+        if not self.policy.architecture.uncertainty_penalty:
+            return estimate
+        model = self.policy.model
+        return estimate - self.policy.dials["penalty"] * model.bins.decode(model.critics(inputs)).std(0)
+
+
+class Tdmpc2Policy(nn.Module):
+    kind = "tdmpc2"
+    Architecture = Tdmpc2Architecture
+
+    phase: Tensor
+
+    def __init__(self, spec: TaskSpec, architecture: Tdmpc2Architecture) -> None:
+        super().__init__()
+        self.spec, self.architecture = spec, architecture
+        self.discount = default_discount(spec) if architecture.discount is None else architecture.discount
+        self.model, self.prior = LatentModel(spec, architecture), Prior(spec, architecture)
+        self.dials = Dials(
+            discount=self.discount,
+            temperature=architecture.temperature,
+            min_std=architecture.min_std,
+            penalty=architecture.uncertainty_penalty,
+        )
+        self.register_buffer("phase", torch.tensor(UNIFORM))
+        self.time_limit_s: float | None = None
+        self.deadline = Deadline()
+        self._starved = False
+        self.use_stages(compiled=False)
+
+    def use_stages(self, compiled: bool) -> None:
+        self._begin_stage = Stage(self, self._begin, compiled)
+        self._refine_stage = Stage(self, self._refine, compiled)
+
+    def prepare(self, device: torch.device, compiled: bool) -> None:
+        self.to(device)
+        self.use_stages(compiled)
+        self._rehearse()
+
+    def initial_state(self, envs: int) -> State:
+        if self._starved:
+            # With no iteration run, none is timed, so a stall that has passed would go unnoticed.
+            self._rehearse()
+        return {"plan": np.zeros((envs, self.architecture.horizon, self.spec.action_size), np.float32)}
+
+    def step(
+        self,
+        observation: Observation,
+        executed: Array,
+        state: State,
+        *,
+        explore: bool,
+        rng: np.random.Generator,
+    ) -> tuple[Array, State]:
+        started, envs, phase = self.deadline.clock(), len(executed), int(self.phase)
+        stacks = self._stacked(observation, state)
+        following = {f"frames/{key}": stack for key, stack in stacks.items()} | {"plan": state["plan"].copy()}
+        if explore and phase == UNIFORM:
+            return rng.uniform(-1, 1, executed.shape).astype(np.float32), following
+        vectors = policy_vector(self.spec, observation, envs)
+        actions, planned = np.zeros(executed.shape, np.float32), np.zeros(envs)
+        iterations = self.architecture.iterations if phase == PLANNING else 0
+        for env in range(envs):
+            due = None if self.time_limit_s is None else started + self.time_limit_s * (env + 1) / envs
+            images = {key: stack[env : env + 1] for key, stack in stacks.items()}
+            actions[env], noise, following["plan"][env], planned[env] = self._search(
+                vectors[env : env + 1], images, state["plan"][env], iterations, due, rng
+            )
+            if explore:
+                actions[env] += noise * rng.standard_normal(len(actions[env]), np.float32)
+        if iterations:
+            following["planned"] = planned / iterations
+            self._starved = bool(self.time_limit_s) and not planned.any()
+        return actions.clip(-1, 1), following
+
+    def _stacked(self, observation: Observation, state: State) -> dict[str, Array]:
+        """The newest frames of each camera, oldest first along the colours. An episode's first one repeats."""
+        stacks = {}
+        for camera in cameras(self.spec):
+            frame = observation[camera.key]
+            before = state.get(f"frames/{camera.key}")
+            before = np.tile(frame, self.architecture.frames) if before is None else before
+            stacks[camera.key] = np.concatenate([before[..., camera.shape[2] :], frame], axis=-1)
+        return stacks
+
+    def _search(
+        self,
+        vector: Array,
+        images: Mapping[str, Array],
+        previous: Array,
+        iterations: int,
+        due: float | None,
+        rng: np.random.Generator,
+    ) -> tuple[Array, Array | float, Array, int]:
+        """The action, the scale of its exploration noise, the next warm start, and the iterations run."""
+        shape, size = self.architecture, self.spec.action_size
+
+        def normal(*sides: int) -> Tensor:
+            return self._tensor(rng.standard_normal((*sides, size), np.float32))
+
+        frames = {key: self._tensor(stack) for key, stack in images.items()}
+        noise = normal(shape.horizon, shape.prior_samples)
+        begun = plan = self._begin_stage(self._tensor(vector), frames, self._tensor(previous), noise)
+        done = 0
+        for _ in self.deadline.iterations(iterations, due):
+            members = [self._tensor(rng.permutation(shape.critics)[:2])] if shape.critics > 2 else []
+            draws = normal(shape.horizon, shape.samples), normal(shape.samples + shape.prior_samples)
+            plan = self._refine_stage(
+                begun["latent"], begun["proposals"], plan["mean"], plan["std"], *draws, *members
+            )
+            # Reading the result also waits for a GPU, so that the iteration is timed truly.
+            weights, done = plan["weights"].cpu().numpy(), done + 1
+        if not done:
+            return begun["action"].cpu().numpy()[0], CLONED_NOISE, begun["mean"].cpu().numpy(), 0
+        elite = int(np.argmax(np.log(weights + 1e-30) + rng.gumbel(size=len(weights))))
+        first_actions, std, mean = (plan[name].cpu().numpy() for name in ("first_actions", "std", "mean"))
+        return first_actions[elite], std[0], mean, done
+
+    def _rehearse(self) -> None:
+        """Compiles what is to be compiled, and then times an iteration."""
+        frames = self.architecture.frames
+        images = {c.key: np.tile(np.zeros((1, *c.shape), np.uint8), frames) for c in cameras(self.spec)}
+        vector = np.zeros((1, self.spec.vector_size("policy")), np.float32)
+        previous = np.zeros((self.architecture.horizon, self.spec.action_size), np.float32)
+        for iterations in (1, _REHEARSALS):
+            self.deadline.forget()
+            self._search(vector, images, previous, iterations, None, np.random.default_rng(0))
+        self._starved = False
+
+    def _tensor(self, array: Array) -> Tensor:
+        return torch.from_numpy(array).to(self.phase.device)
+
+    def _planner(self) -> Mppi:
+        return Mppi(self.architecture.elites, self.dials["temperature"], self.dials["min_std"])
+
+    @torch.no_grad()
+    def _begin(
+        self, vector: Tensor, images: dict[str, Tensor], previous: Tensor, noise: Tensor
+    ) -> dict[str, Tensor]:
+        latent = self.model.encoder(vector, images)
+        state = latent.expand(noise.shape[1], -1)
+        action, _, likeliest = self.prior(state, noise[0])
+        proposals = [action]
+        for draw in noise[1:].unbind():
+            state = self.model.dynamics(torch.cat([state, proposals[-1]], dim=-1))
+            proposals.append(self.prior(state, draw)[0])
+        mean, std = self._planner().start(previous)
+        proposed = torch.stack(proposals)
+        return {"latent": latent, "action": likeliest[:1], "proposals": proposed, "mean": mean, "std": std}
+
+    @torch.no_grad()
+    def _refine(
+        self,
+        latent: Tensor,
+        proposals: Tensor,
+        mean: Tensor,
+        std: Tensor,
+        noise: Tensor,
+        last_noise: Tensor,
+        members: Tensor | None = None,
+    ) -> dict[str, Tensor]:
+        model = Rollout(self, last_noise, members)
+        return self._planner().refine(model, latent, mean, std, noise, proposals)._asdict()

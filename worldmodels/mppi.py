@@ -32,7 +32,7 @@ class Mppi:
     def refine(
         self, model: Model, state: Tensor, mean: Tensor, std: Tensor, noise: Tensor, proposals: Tensor
     ) -> "Plan":
-        """One iteration. `noise` and `proposals`, sequences that always compete, are (horizon, count, size)."""
+        """One iteration. `noise`, and the `proposals` that always compete, are (horizon, count, size)."""
         drawn = (mean.unsqueeze(1) + std.unsqueeze(1) * noise).clamp(-1, 1)
         candidates = torch.cat([proposals, drawn], dim=1)
         scores, best = score(model, state, candidates).topk(self.elites)

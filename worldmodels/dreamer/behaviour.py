@@ -23,7 +23,7 @@ class Dream(NamedTuple):
 
 
 def lambda_returns(rewards: Tensor, onward: Tensor, values: Tensor, trace: Tensor | float = LAMBDA) -> Tensor:
-    """Row t of each argument describes the state that step t arrives in. The last return ends in its value."""
+    """Row t of each argument describes the state that step t arrives in. The last one bootstraps."""
     trace = trace * torch.cat([torch.ones_like(values[:-1]), torch.zeros_like(values[-1:])])
     total, carry = rewards + onward * (1 - trace) * values, onward * trace
     # Doubling the reach each round keeps the graph small for a long sequence.

@@ -48,7 +48,7 @@ class BlockGru(nn.Module):
 
 
 class GatedLinear(nn.Module):
-    """A cheaper core that is linear in its memory, as state-space models are: its gates see only the input."""
+    """Cheaper, and linear in its memory as state-space models are: its gates see only the input."""
 
     def __init__(self, memory: int, sample: int, action: int, width: int) -> None:
         super().__init__()

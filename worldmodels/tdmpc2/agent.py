@@ -102,7 +102,8 @@ class Tdmpc2(nn.Module):
         settings, clockwork = self.settings, self.clockwork
         rows = settings.horizon * settings.batch_size
         draws = {"action": clockwork.normal((rows, self.policy.spec.action_size))}
-        draws |= {"members": members for members in self._two_critics()}
+        if members := self._two_critics():
+            draws["members"] = members[0]
         if self._filmed:
             draws["shift"] = clockwork.uniform((*batch.state.shape[:2], 2))
         if settings.dropout:

@@ -127,7 +127,7 @@ class Prior(nn.Module):
         self.gripper = Gripper(spec)
 
     def forward(self, latent: Tensor, noise: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """An action as the env would execute it, its log density before the tanh, and the likeliest action."""
+        """An action as the env would execute it, its log density before the tanh, and the likeliest one."""
         mean, spread = self.network(latent).chunk(2, dim=-1)
         low, high = LOG_STD_RANGE
         log_std = low + (high - low) / 2 * (spread.tanh() + 1)

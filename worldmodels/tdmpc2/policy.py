@@ -125,7 +125,7 @@ class Tdmpc2Policy(nn.Module):
         return actions.clip(-1, 1), following
 
     def _stacked(self, observation: Observation, state: State) -> dict[str, Array]:
-        """The newest frames of each camera, oldest first along the colours. An episode's first one repeats."""
+        """Each camera's newest frames, oldest first along the colours. An episode's first repeats."""
         stacks = {}
         for camera in cameras(self.spec):
             frame = observation[camera.key]

@@ -1,5 +1,6 @@
 """What the actor needs from a task and from an operator. Arms and cameras are in `robotrl.arms`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
@@ -67,8 +68,38 @@ class Env(Protocol):
     def close(self) -> None: ...
 
 
+@dataclass(frozen=True)
+class BatchResult:
+    """A `StepResult` with one row, or item, for each env. Those of an env that was not stepped are unused."""
+
+    observation: Observation
+    rewards: Sequence[float]
+    terminated: Sequence[bool]
+    truncated: Sequence[bool]
+    success: Sequence[bool | None]
+    faults: Sequence[str | None]
+    steps: Sequence[int]
+    late_s: float = 0.0
+
+
+class EnvBatch(Protocol):
+    """Envs of one task that step together. An env's episode depends only on its own seed and actions."""
+
+    spec: TaskSpec
+    size: int
+
+    def reset(self, index: int, seed: int) -> Observation:
+        """Start an episode in one env, and give that env's observation alone."""
+
+    def step(self, actions: Array, active: Array) -> BatchResult:
+        """`actions` has a row for each env. Those where `active` is False stay as they are."""
+
+
 class TaskSettings(Protocol):
-    """A dataclass listed under the entry point group `robotrl.tasks`."""
+    """A dataclass listed under the entry point group `robotrl.tasks`.
+
+    A simulator that steps many envs faster together also has `build_batch(size) -> EnvBatch`.
+    """
 
     def build(self, robot: "RobotSettings") -> Env: ...
 

@@ -17,6 +17,8 @@ Observation = Mapping[str, Array]
 
 # A three-way entry within this distance of zero means "stay".
 GRIPPER_THRESHOLD = 0.5
+# A logged number whose key starts with this is one term of the reward for the step that led to it.
+REWARD_TERM = "reward/"
 MAX_OBSERVATION_BYTES = 32 << 20
 # The types that an observation may have, with their sizes in bytes.
 DTYPES = {np.dtype(code).name: np.dtype(code).itemsize for code in "?bBhHiIqQefd"}
@@ -37,6 +39,15 @@ class ObservationSpec:
     @property
     def is_image(self) -> bool:
         return self.dtype == "uint8" and len(self.shape) == 3
+
+    @property
+    def is_reward_term(self) -> bool:
+        return self.role == "logged" and self.size == 1 and self.key.startswith(REWARD_TERM)
+
+    @property
+    def must_be_finite(self) -> bool:
+        """It reaches training, and can hold NaN or infinity."""
+        return "float" in self.dtype and (self.role != "logged" or self.is_reward_term)
 
     def __str__(self) -> str:
         role = "" if self.role == "policy" else f" ({self.role})"
@@ -100,6 +111,11 @@ class TaskSpec:
 
     def vector_size(self, role: str) -> int:
         return sum(entry.size for entry in self.vectors(role))
+
+    @property
+    def reward_terms(self) -> tuple[str, ...]:
+        """Names of the parts of the reward that a curriculum can weigh anew."""
+        return tuple(e.key.removeprefix(REWARD_TERM) for e in self.observations if e.is_reward_term)
 
     @property
     def images(self) -> tuple[ObservationSpec, ...]:

@@ -1,0 +1,165 @@
+"""`task=quadrotor`: hover from a hard start, or follow a figure eight."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+import numpy as np
+
+from robotrl.arms.contracts import RobotSettings
+from robotrl.contracts import BatchResult, StepResult
+from robotrl.spec import Array, Observation, TaskSpec
+from robotrl_sim.gym import require_simulator
+from robotrl_sim.quadrotor import dynamics, episodes
+from robotrl_sim.quadrotor.dynamics import RATE_HZ
+from robotrl_sim.quadrotor.flights import FlightLog
+from robotrl_sim.quadrotor.pictures import draw_vehicle, plot_flights
+
+HOVER_S = 5.0
+LAPS = 2
+# How far a vehicle may stray from its reference, on any axis.
+LIMITS_M = {"hover": 0.6, "figure_eight": 1.5}
+
+Scale = Annotated[float, msgspec.Meta(ge=0, le=100)]
+
+
+@dataclass(frozen=True)
+class QuadrotorSettings:
+    """None of these changes what an observation means, so one policy can be tried under all of them."""
+
+    trajectory: Literal["hover", "figure_eight"] = "hover"
+    period_s: Annotated[float, msgspec.Meta(ge=1, le=600)] = 5.5
+    # Factors on the published deviations.
+    noise: Scale = 1.0
+    disturbance: Scale = 1.0
+    # Each episode's mass, inertia, thrust and motor lag are within this share of the nominal ones.
+    randomise: Annotated[float, msgspec.Meta(ge=0, le=0.5)] = 0.0
+
+    def build(self, robot: RobotSettings) -> "Quadrotor":
+        require_simulator("quadrotor", robot)
+        return Quadrotor(self)
+
+    def build_batch(self, size: int) -> "Quadrotors":
+        return Quadrotors(self, size)
+
+
+class Quadrotors:
+    def __init__(self, settings: QuadrotorSettings, size: int) -> None:
+        self.size, self._settings = size, settings
+        hovers = settings.trajectory == "hover"
+        self.period_s = 0.0 if hovers else float(settings.period_s)
+        self._horizon = round(RATE_HZ * (HOVER_S if hovers else episodes.RAMP_S + LAPS * self.period_s))
+        self.spec = TaskSpec(
+            name="quadrotor",
+            observations=episodes.OBSERVATIONS,
+            action_low=(-1.0,) * 4,
+            action_high=(1.0,) * 4,
+            action_names=("front_right", "back_right", "back_left", "front_left"),
+            rate_hz=float(RATE_HZ),
+            horizon=self._horizon,
+        )
+        self.states = np.zeros((size, dynamics.STATE_SIZE))
+        self.disturbances = np.zeros((size, dynamics.DISTURBANCE_SIZE))
+        self.vehicles = np.ones((size, dynamics.VEHICLE_SIZE))
+        self.steps = np.zeros(size, np.int64)
+        self._streams = np.zeros(size, np.uint64)
+        self._faults, self._single_steps = (None,) * size, (1,) * size
+
+    def reset(self, index: int, seed: int) -> Observation:
+        settings, one = self._settings, slice(index, index + 1)
+        self._streams[index], self.steps[index] = seed, 0
+        episodes.start(
+            self.states[index],
+            self.disturbances[index],
+            self.vehicles[index],
+            self._streams[one],
+            bool(self.period_s),
+            float(settings.disturbance),
+            float(settings.randomise),
+        )
+        rows = np.zeros((1, episodes.ROW_SIZE), np.float32)
+        self._observe(one, _ALONE, rows)
+        return {key: rows[0, columns] for key, columns in episodes.COLUMNS.items()}
+
+    def step(self, actions: Array, active: Array) -> BatchResult:
+        if actions.shape != (self.size, 4) or active.shape != (self.size,):  # compiled code checks no bounds
+            raise ValueError(f"{self.size} quadrotors need actions of shape ({self.size}, 4) and a flag each")
+        actions = np.ascontiguousarray(actions, np.float64)
+        rows = np.zeros((self.size, episodes.ROW_SIZE), np.float32)
+        rewards, lost = np.empty(self.size), np.empty(self.size, bool)
+        episodes.charge(self.states, actions, self.steps, self.period_s, rows)
+        dynamics.integrate(self.states, actions, self.disturbances, self.vehicles, active)
+        self.steps += active
+        limit_m = LIMITS_M[self._settings.trajectory]
+        episodes.judge(self.states, self.steps, self.period_s, limit_m, rows, rewards, lost)
+        self._observe(slice(None), active, rows)
+        lasted = ((self.steps >= self._horizon) & ~lost).tolist()
+        return BatchResult(
+            {key: rows[:, columns] for key, columns in episodes.COLUMNS.items()},
+            rewards.tolist(),
+            terminated=lost.tolist(),
+            truncated=lasted,
+            success=lasted,
+            faults=self._faults,
+            steps=self._single_steps,
+        )
+
+    def _observe(self, which: slice, active: Array, rows: Array) -> None:
+        episodes.observe(
+            self.states[which],
+            self.disturbances[which],
+            self.vehicles[which],
+            self.steps[which],
+            self._streams[which],
+            active,
+            self.period_s,
+            float(self._settings.noise),
+            rows,
+        )
+
+
+class Quadrotor:
+    """A batch of one, which also keeps a log of its flights."""
+
+    interlock = None
+    reset_seconds = 0.0
+
+    def __init__(self, settings: QuadrotorSettings) -> None:
+        self._batch = Quadrotors(settings, 1)
+        self.spec = self._batch.spec
+        self._log = FlightLog()
+
+    def reset(self, seed: int) -> Observation:
+        observation = self._batch.reset(0, seed)
+        self._log.take_off(*self._places())
+        return observation
+
+    def step(self, action: Array) -> StepResult:
+        result = self._batch.step(action[None], _ALONE)
+        lost, lasted = result.terminated[0], result.truncated[0]
+        self._log.add(*self._places())
+        if lost or lasted:
+            self._log.land(lasted)
+        observation = {key: rows[0] for key, rows in result.observation.items()}
+        return StepResult(observation, result.rewards[0], lost, lasted, success=lasted)
+
+    def measures(self) -> dict[str, float | None]:
+        return {"position_rmse_m": self._log.position_rmse_m}
+
+    def plot(self, path: Path) -> None:
+        plot_flights(self._log.flights, path)
+
+    def render(self) -> Array:
+        return draw_vehicle(self._batch.states[0], self._log.current, 1.3 if self._batch.period_s else 0.7)
+
+    def close(self) -> None:
+        pass
+
+    def _places(self) -> tuple[list[float], tuple[float, ...]]:
+        batch = self._batch
+        position = batch.states[0, dynamics.POSITION : dynamics.POSITION + 3].tolist()
+        return position, episodes.reference(batch.steps[0], batch.period_s)[0]
+
+
+_ALONE = np.ones(1, bool)

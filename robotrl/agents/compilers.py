@@ -19,6 +19,7 @@ from robotrl.files import cache_folder
 from robotrl.messages import say
 
 Compiled = Callable[[list[Tensor]], list[Tensor]]
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 class CompileFailed(Exception):
@@ -37,6 +38,7 @@ def compile_graph(graph: torch.fx.GraphModule, state: list[Tensor], inputs: list
 
 def _for_cpu(graph: torch.fx.GraphModule, state: list[Tensor], inputs: list[Tensor]) -> Compiled:
     """Ahead of time, so a step has no Python between its kernels and a later run loads it at once."""
+    _keep_freed_memory()
     if sparse_matmul.suits_this_process() and sparse_matmul.substitute(graph):
         load_sparse_kernel()
     package = cache_folder() / "updates" / f"{_digest(graph, state + inputs)}.pt2"
@@ -50,6 +52,14 @@ def _for_cpu(graph: torch.fx.GraphModule, state: list[Tensor], inputs: list[Tens
             package.unlink()
             raise
     return lambda tensors: loader.run(state + [tensor.contiguous() for tensor in tensors])
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands large buffers back after each update, and faulting them in again takes a third of it."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_TRIM_THRESHOLD, 512 << 20)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
 
 
 def load_sparse_kernel() -> ctypes.CDLL:
@@ -84,6 +94,8 @@ def _build_package(graph: torch.fx.GraphModule, tensors: list[Tensor], package: 
     partial = package.with_suffix(".partial.pt2")
     options = {
         "compile_threads": 1,
+        # Reordering camera frames would cost more than their first convolution.
+        "layout_optimization": False,
         "aot_inductor.custom_ops_to_c_shims": {sparse_matmul.sparse_bmm: [sparse_matmul.DECLARATION]},
     }
     with torch.no_grad():

@@ -17,6 +17,7 @@ Convolution = tuple[
     Annotated[int, msgspec.Meta(ge=1, le=16)],
 ]
 MAX_CONVOLUTIONS = 8
+MOTION_GAIN = 4.0
 
 
 def cameras(spec: TaskSpec) -> list[ObservationSpec]:
@@ -25,22 +26,30 @@ def cameras(spec: TaskSpec) -> list[ObservationSpec]:
 
 
 def stack_frames(frames: Tensor, depth: int) -> Tensor:
-    """(batch, time + depth - 1, height, width, colours) to (batch, time, height, width, depth * colours)."""
-    times = frames.shape[1] - depth + 1
-    return torch.cat([frames[:, age : age + times] for age in range(depth)], dim=-1)
+    """(time + depth - 1, ...) to (time, depth, ...), oldest first."""
+    return frames.unfold(0, depth, 1).movedim(-1, 1)
 
 
-def shift(pictures: Tensor, noise: Tensor, pixels: int) -> Tensor:
-    """Moves each of (count, height, width, channels) by whole pixels, repeating its edge.
+def shifted_stacks(frames: Tensor, depth: int, noise: Tensor, pixels: int) -> Tensor:
+    """Stacks each window's frames, and moves each stack as one by whole pixels, repeating its edge.
 
-    `noise` is (count, 2), uniform in [0, 1). All channels, and so all frames of a stack, move together.
+    `frames` is (batch, time + depth - 1, height, width, colours), and `noise` (batch, time, 2) in [0, 1).
+    Gives (batch, time, depth, height, width, colours).
     """
-    count, height, width, _ = pictures.shape
-    offsets = (noise * (2 * pixels + 1)).long() - pixels
-    rows = (torch.arange(height, device=noise.device) + offsets[:, :1]).clamp(0, height - 1)
-    columns = (torch.arange(width, device=noise.device) + offsets[:, 1:]).clamp(0, width - 1)
-    which = torch.arange(count, device=noise.device)
-    return pictures[which[:, None, None], rows[:, :, None], columns[:, None, :]]
+    height, width, colours = frames.shape[2:]
+    # torch's own edge padding takes several times as long on bytes.
+    for axis in (3, 2):
+        first, last = frames.narrow(axis, 0, 1), frames.narrow(axis, -1, 1)
+        frames = torch.cat([*[first] * pixels, frames, *[last] * pixels], dim=axis)
+    padded = frames.flatten(-2)
+    crops = padded.unfold(1, depth, 1).unfold(2, height, 1).unfold(3, width * colours, colours)
+    windows, times = (torch.arange(size, device=frames.device) for size in noise.shape[:2])
+    chosen = windows[:, None], times, *(noise * (2 * pixels + 1)).long().unbind(-1)
+    # numpy copies whole rows, which is many times faster than torch's single bytes.
+    stacks = (
+        crops[chosen] if crops.is_cuda else torch.from_numpy(crops.numpy()[tuple(map(Tensor.numpy, chosen))])
+    )
+    return stacks.unflatten(-1, (width, colours))
 
 
 def padding(kernel: int, stride: int) -> int:
@@ -73,18 +82,26 @@ class ImageEncoder(nn.Module):
         self.size = 0
         for camera in cameras(spec):
             height, width = feature_maps(camera, layers)[-1]
-            network, inputs = nn.Sequential(), depth * camera.shape[2]
+            # To the first layer, frames are channels and a row's colours are columns, so none need reordering.
+            network, inputs, columns = nn.Sequential(), depth, camera.shape[2]
             for channels, kernel, stride in layers:
-                convolution = nn.Conv2d(inputs, channels, kernel, stride, padding(kernel, stride))
+                sides = [(size, size * columns) for size in (kernel, stride, padding(kernel, stride))]
+                convolution = nn.Conv2d(inputs, channels, sides[0], sides[1], sides[2])
                 nn.init.kaiming_normal_(convolution.weight, nonlinearity="relu")
                 network.extend([convolution, nn.ReLU()])
-                inputs = channels
+                inputs, columns = channels, 1
             self.networks.append(network)
             self.size += inputs * height * width
 
     def forward(self, images: Mapping[str, Tensor]) -> list[Tensor]:
-        """Each image is (count, height, width, channels) uint8."""
-        return [
-            network((images[key] / 255 - 0.5).permute(0, 3, 1, 2)).permute(0, 2, 3, 1).flatten(1)
-            for key, network in zip(self.keys, self.networks, strict=True)
-        ]
+        """Each image is (count, depth, height, width, colours) uint8, with no `depth` for single frames."""
+        pairs = zip(self.keys, self.networks, strict=True)
+        return [network(_planes(images[key])).flatten(1) for key, network in pairs]
+
+
+def _planes(stacks: Tensor) -> Tensor:
+    """The newest frame in [-0.5, 0.5], after the changes that led to it: they show motion, and are faint."""
+    frames = stacks.flatten(-2) * (1 / 255)
+    if frames.ndim == 3:
+        return frames.unsqueeze(1) - 0.5
+    return torch.cat([MOTION_GAIN * (frames[:, 1:] - frames[:, :-1]), frames[:, -1:] - 0.5], dim=1)

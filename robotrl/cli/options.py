@@ -13,8 +13,6 @@ _LEARNING = (
     "agent",
     "run",
     "demos",
-    "device",
-    "compile",
     "checkpoint_interval_s",
     "log_interval",
     "replay",

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from robotrl.agents.images import shift
+from robotrl.agents.images import shifted_stacks
 from robotrl_worldmodels.tdmpc2.policy import PLANNING, Rollout
 from robotrl_worldmodels.two_hot import TwoHot, symlog
 from support.agents import SPEC, build_agent, random_batch
@@ -61,7 +61,7 @@ def test_the_latent_error_is_a_mean_over_entries_against_the_online_encoder():
         expected += 0.5**time * (latent - model.encoder(batch.state[:, time + 1], {})).square().mean() / 2
     torch.testing.assert_close(latent.view(32, 8, -1).sum(1), torch.ones(32, 8))
     torch.testing.assert_close(
-        agent.model_losses(batch, agent._draws(batch))[0]["consistency_loss"], expected
+        agent.model_losses(batch, agent._draws())[0]["consistency_loss"], expected
     )
 
 
@@ -71,7 +71,7 @@ def test_the_target_takes_the_minimum_and_the_planner_and_the_prior_the_mean_of_
     fix_values(agent.target, policy.model.bins, [2.0, 50.0])
     fix_values(policy.model.critics, policy.model.bins, [1.0, 99.0])
     latents = torch.rand(4, 32, 64)
-    goals = agent.td_targets(batch, latents[1:], agent._draws(batch))
+    goals = agent.td_targets(batch, latents[1:], agent._draws())
     torch.testing.assert_close(goals, (batch.rewards + 0.9 * (1 - batch.terminated) * 2).T)
     assert Rollout(policy, torch.zeros(32, 3)).value(latents[0]).tolist() == pytest.approx(
         [50] * 32, rel=1e-4
@@ -86,7 +86,7 @@ def test_n_step_targets_sum_the_rewards_up_to_an_ending():
     batch = random_batch(agent, 0)
     rewards, ends = torch.tensor([1.0, 2, 4]), torch.tensor([0.0, 0, 1])
     batch = batch._replace(rewards=rewards.expand(32, 3), terminated=ends.expand(32, 3))
-    goals = agent.td_targets(batch, torch.rand(3, 32, 64), agent._draws(batch))
+    goals = agent.td_targets(batch, torch.rand(3, 32, 64), agent._draws())
     assert goals[:, 0].tolist() == pytest.approx([1 + 1 + 2, 2 + 2], rel=1e-4)
 
 
@@ -94,7 +94,7 @@ def test_heads_train_on_rolled_out_latents_and_targets_use_encoded_ones():
     agent = build()
     scramble(agent)
     batch = random_batch(agent, 0)
-    draws, later_changed = agent._draws(batch), batch.state.clone()
+    draws, later_changed = agent._draws(), batch.state.clone()
     later_changed[:, 1:] += 1
     before = agent.model_losses(batch, draws)[0]
     other = agent.model_losses(batch._replace(state=later_changed), draws)[0]
@@ -112,7 +112,7 @@ def test_only_the_critics_have_a_target():
     assert frozen == {f"target.{name}" for name, _ in agent.policy.model.critics.named_parameters()}
     batch = random_batch(agent, 0)
     scramble(agent.target)
-    draws, encoded = agent._draws(batch), torch.rand(3, 32, 64)
+    draws, encoded = agent._draws(), torch.rand(3, 32, 64)
     before = agent.td_targets(batch, encoded, draws)
     scramble(agent.policy.prior)
     assert not torch.equal(agent.td_targets(batch, encoded, draws), before)
@@ -130,7 +130,7 @@ def test_padding_after_a_short_episode_teaches_nothing():
     agent = build()
     scramble(agent)
     batch = random_batch(agent, 0)._replace(valid=torch.tensor([1.0, 0, 0]).expand(32, 3))
-    draws, other = agent._draws(batch), copy.deepcopy(batch)
+    draws, other = agent._draws(), copy.deepcopy(batch)
     other.state[:, 2:], other.actions[:, 1:], other.rewards[:, 1:], other.terminated[:, 1:] = 3, 0, 9, 1
     first, second = (agent.model_losses(each, draws)[0] for each in (batch, other))
     assert all(first[name] == second[name] > 0 for name in first if name != "q")
@@ -197,7 +197,7 @@ def test_disagreement_is_charged_at_each_planned_step_and_never_in_the_target():
             torch.ones(1, 64),
             random_batch(agent, 0),
         )
-        goals = agent.td_targets(batch, torch.ones(3, 32, 64), agent._draws(batch))
+        goals = agent.td_targets(batch, torch.ones(3, 32, 64), agent._draws())
         results.append(
             [rollout.advance(latent, torch.zeros(1, 3))[1][0], rollout.value(latent)[0], goals.mean()]
         )
@@ -234,10 +234,10 @@ def test_modem_is_on_only_with_demonstrations_and_can_be_switched_off():
 
 
 def test_a_shift_moves_a_whole_stack_by_whole_pixels_and_repeats_the_edge():
-    stack = torch.arange(25, dtype=torch.uint8).view(1, 5, 5, 1).expand(2, 5, 5, 9)
-    moved = shift(stack, torch.tensor([[0.0, 0.5], [0.5, 0.999]]), 2)
-    assert (moved == moved[..., :1]).all()
-    assert moved[0, :, 0, 0].tolist() == [0, 0, 0, 5, 10] and moved[1, 0, :, 0].tolist() == [2, 3, 4, 4, 4]
+    frames = torch.randint(255, (1, 4, 5, 5, 3), dtype=torch.uint8)
+    first, second = shifted_stacks(frames, 3, torch.tensor([[[0.0, 0.5], [0.5, 0.999]]]), 2)[0]
+    assert torch.equal(first, frames[0, :3][:, [0, 0, 0, 1, 2]])
+    assert torch.equal(second, frames[0, 1:][:, :, [2, 3, 4, 4, 4]])
 
 
 def test_the_model_only_ever_sees_a_rounded_gripper():

@@ -77,8 +77,8 @@ class DreamerSettings(DreamerArchitecture):
     normalise_observations: bool = True
     batch_size: BatchSize = 16
     sequence: Length = 16
-    imagine_from: Length = 8
-    horizon: Few = 15
+    imagine_from: Length = 6
+    horizon: Few = 10
     learning_rate: Positive = 6e-4
     rate_warmup_updates: Count = 100
     update_ratio: NonNegative = 0.5

@@ -36,7 +36,7 @@ class Tdmpc2Forecaster:
 
     def follow(self, vectors: Tensor, images: Quantities, actions: Tensor) -> tuple[Tensor, Quantities]:
         times = torch.arange(1 - self._frames, len(vectors)).clamp(min=0)
-        stacks = {key: stack_frames(frames[times][None], self._frames)[0] for key, frames in images.items()}
+        stacks = {key: stack_frames(frames[times], self._frames) for key, frames in images.items()}
         latents = self._model.encoder(vectors, stacks)
         return latents, {"latent": latents}
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from robotrl.agents.contracts import Metrics, Schedule, Setup
-from robotrl.agents.images import shift, stack_frames
+from robotrl.agents.images import shifted_stacks
 from robotrl.agents.optimiser import Adam, follow
 from robotrl.agents.returns import n_step_return
 from robotrl.agents.stages import Clockwork, Dials, Stage
@@ -37,7 +37,6 @@ class Tdmpc2(nn.Module):
             field.name: getattr(settings, field.name) for field in dataclasses.fields(Tdmpc2Architecture)
         }
         self.policy = policy = Tdmpc2Policy(setup.spec, Tdmpc2Architecture(**shared))
-        self._filmed = bool(policy.model.encoder.images.keys)
         clones = settings.modem.clone_updates if settings.modem.enabled and setup.has_demonstrations else 0
         self.schedule = Schedule(settings.update_ratio, settings.warmup_steps, clones, settings.warmup_steps)
 
@@ -83,10 +82,11 @@ class Tdmpc2(nn.Module):
     def update(self, batch: Batch) -> Metrics:
         settings, schedule = self.settings, self.schedule
         done = self.clockwork.tick() - schedule.pretrain_updates
+        batch = batch._replace(images=self._augmented(batch))
         if done < 0:
             self.policy.phase.fill_(CLONED)
-            return self._cloning_stage(batch, self._draws(batch))
-        metrics = self._model_stage(batch, self._draws(batch))
+            return self._cloning_stage(batch)
+        metrics = self._model_stage(batch, self._draws())
         latents = metrics.pop("latents")
         if done % settings.actor_interval == 0:
             noise = self.clockwork.normal((*latents.shape[:2], self.policy.spec.action_size))
@@ -98,14 +98,21 @@ class Tdmpc2(nn.Module):
     def _two_critics(self) -> list[Tensor]:
         return [self.clockwork.subset(2, of=self.settings.critics)] if self.settings.critics > 2 else []
 
-    def _draws(self, batch: Batch) -> Draws:
+    def _augmented(self, batch: Batch) -> dict[str, Tensor]:
+        """A stack of frames for each observation, each with a shift of its own."""
+        depth, pixels = self.settings.frames, self.settings.shift_pixels
+        shape = (*batch.state.shape[:2], 2)
+        return {
+            key: shifted_stacks(batch.images[key], depth, self.clockwork.uniform(shape), pixels)
+            for key in self.policy.model.encoder.images.keys
+        }
+
+    def _draws(self) -> Draws:
         settings, clockwork = self.settings, self.clockwork
         rows = settings.horizon * settings.batch_size
         draws = {"action": clockwork.normal((rows, self.policy.spec.action_size))}
         if members := self._two_critics():
             draws["members"] = members[0]
-        if self._filmed:
-            draws["shift"] = clockwork.uniform((*batch.state.shape[:2], 2))
         if settings.dropout:
             draws["dropout"] = clockwork.uniform((settings.critics, rows, settings.hidden[0]))
         return draws
@@ -113,20 +120,15 @@ class Tdmpc2(nn.Module):
     def _cloned_parts(self) -> nn.Module:
         return nn.ModuleList([self.policy.model.encoder, self.policy.prior])
 
-    def _encode(self, batch: Batch, draws: Draws, first: int, last: int) -> Tensor:
+    def _encode(self, batch: Batch, first: int, last: int) -> Tensor:
         """The latents of observations `first` to `last` of each window, as (time, batch, latent)."""
-        settings, encoder = self.settings, self.policy.model.encoder
-        images = {}
-        for key in encoder.images.keys:
-            stacks = stack_frames(batch.images[key][:, first : last + settings.frames], settings.frames)
-            noise = draws["shift"][:, first : last + 1].flatten(0, 1)
-            images[key] = shift(stacks.flatten(0, 1), noise, settings.shift_pixels)
-        latents = encoder(batch.state[:, first : last + 1].flatten(0, 1), images)
-        return latents.unflatten(0, (settings.batch_size, -1)).transpose(0, 1)
+        images = {key: stacks[:, first : last + 1].flatten(0, 1) for key, stacks in batch.images.items()}
+        latents = self.policy.model.encoder(batch.state[:, first : last + 1].flatten(0, 1), images)
+        return latents.unflatten(0, (self.settings.batch_size, -1)).transpose(0, 1)
 
-    def _clone(self, batch: Batch, draws: Draws) -> Metrics:
+    def _clone(self, batch: Batch) -> Metrics:
         action = batch.actions[:, 0]
-        likeliest = self.policy.prior(self._encode(batch, draws, 0, 0)[0], torch.zeros_like(action))[2]
+        likeliest = self.policy.prior(self._encode(batch, 0, 0)[0], torch.zeros_like(action))[2]
         loss = masked_mean((likeliest - action).square().sum(-1), batch.taught[:, 0])
         self.cloning_adam.minimise(loss, self._cloned_parts())
         return {"cloning_loss": loss, "refused_updates": self.cloning_adam.refused}
@@ -149,13 +151,13 @@ class Tdmpc2(nn.Module):
         """Each term before its weight, and the rolled-out latents."""
         settings, model, horizon = self.settings, self.policy.model, self.settings.horizon
         with torch.no_grad():
-            encoded = self._encode(batch, draws, 1, batch.actions.shape[1])
+            encoded = self._encode(batch, 1, batch.actions.shape[1])
         goals = self.td_targets(batch, encoded, draws)
         actions, rewards, terminated, valid = (
             part[:, :horizon].transpose(0, 1)
             for part in (batch.actions, batch.rewards, batch.terminated, batch.valid)
         )
-        rolled = [self._encode(batch, draws, 0, 0)[0]]
+        rolled = [self._encode(batch, 0, 0)[0]]
         for action in actions.unbind():
             rolled.append(model.dynamics(torch.cat([rolled[-1], action], dim=-1)))
         latents = torch.stack(rolled)

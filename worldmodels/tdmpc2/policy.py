@@ -125,13 +125,13 @@ class Tdmpc2Policy(nn.Module):
         return actions.clip(-1, 1), following
 
     def _stacked(self, observation: Observation, state: State) -> dict[str, Array]:
-        """Each camera's newest frames, oldest first along the colours. An episode's first repeats."""
+        """Each camera's newest frames, oldest first. An episode's first repeats."""
         stacks = {}
         for camera in cameras(self.spec):
-            frame = observation[camera.key]
+            frame = observation[camera.key][:, None]
             before = state.get(f"frames/{camera.key}")
-            before = np.tile(frame, self.architecture.frames) if before is None else before
-            stacks[camera.key] = np.concatenate([before[..., camera.shape[2] :], frame], axis=-1)
+            before = frame.repeat(self.architecture.frames, 1) if before is None else before
+            stacks[camera.key] = np.concatenate([before[:, 1:], frame], axis=1)
         return stacks
 
     def _search(
@@ -170,7 +170,7 @@ class Tdmpc2Policy(nn.Module):
     def _rehearse(self) -> None:
         """Compiles what is to be compiled, and then times an iteration."""
         frames = self.architecture.frames
-        images = {c.key: np.tile(np.zeros((1, *c.shape), np.uint8), frames) for c in cameras(self.spec)}
+        images = {c.key: np.zeros((1, frames, *c.shape), np.uint8) for c in cameras(self.spec)}
         vector = np.zeros((1, self.spec.vector_size("policy")), np.float32)
         previous = np.zeros((self.architecture.horizon, self.spec.action_size), np.float32)
         for iterations in (1, _REHEARSALS):

@@ -31,7 +31,7 @@ Candidates = Annotated[int, msgspec.Meta(ge=1, le=65_536)]
 SIMPLEX = 8  # the latent is cut into groups of this many, and each sums to one
 
 PRESETS: dict[str, Preset] = {
-    "small pixels": {"batch_size": 48},
+    "small pixels": {"batch_size": 32},
     "paper": {
         "hidden": (512, 512),
         "encoder_width": 256,

@@ -5,6 +5,8 @@ PIP := -m pip install --quiet --disable-pip-version-check --constraint constrain
 # A C++ compiler for the update and the export, and software OpenGL for video.
 RUN_PACKAGES := g++ libegl1 libegl-mesa0 libgl1 libgl1-mesa-dri
 TEST_PACKAGES := git iproute2 libhidapi-hidraw0 libosmesa6 libusb-1.0-0 util-linux xvfb
+# For `--target cortex-m4`. What they recommend, a C++ library for every Arm core among it, takes 2 GB.
+ARM_PACKAGES := --no-install-recommends gcc-arm-none-eabi libnewlib-arm-none-eabi qemu-system-arm
 
 .PHONY: demo install test test-setup lint benchmark
 
@@ -19,6 +21,7 @@ test: test-setup
 
 test-setup: install $(VENV)/.dev-installed
 	@scripts/system-packages $(TEST_PACKAGES)
+	@scripts/system-packages $(ARM_PACKAGES)
 	@scripts/setup-franka-standin
 	@scripts/setup-ros2-venv $(VENV)
 
@@ -31,7 +34,9 @@ lint: $(VENV)/.dev-installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-benchmark: install .venv-peers/.installed
+benchmark: install $(VENV)/.dev-installed .venv-peers/.installed
+	@scripts/system-packages $(ARM_PACKAGES)
+	$(BIN)/python benchmarks/export_kernels.py
 	$(BIN)/python benchmarks/sac_step.py
 	$(BIN)/python benchmarks/sim_speed.py
 	$(BIN)/python benchmarks/control_loop.py

@@ -18,6 +18,9 @@ def add_arguments(parser: argparse.ArgumentParser, episodes: int | None = 20) ->
     )
     parser.add_argument("--seed", metavar="S", help="picks the starts; default 0")
     parser.add_argument("--video", metavar="FILE", help="save the first episodes as .mp4, .webm or .avi")
+    parser.add_argument("--plot", metavar="FILE", help="draw the first episodes as .png, .svg or .pdf")
+    parser.add_argument("--header", metavar="FILE", help="act with this exported C header, compiled")
+    parser.add_argument("--target", choices=["cortex-m4"], help="run the header in QEMU, not on this host")
     add_robot_flags(parser)
 
 
@@ -34,13 +37,15 @@ def run_policy(arguments: argparse.Namespace, *, use_steps: bool) -> dict[str, A
     with stop_on_signals() as stop, ExitStack() as stack:
         from robotrl.acting.evaluation import describe, evaluate
         from robotrl.acting.planning import prepare_to_act
+        from robotrl.acting.plotting import plotter
         from robotrl.acting.rig import open_rig
         from robotrl.acting.video import VideoWriter
+        from robotrl.export.header_policy import acting_by_header
         from robotrl.learning.compute import torch_threads
         from robotrl.policies.folder import read_policy
 
         stored = read_policy(arguments.policy)
-        base = _trained_with(stored.description.origin)
+        base = trained_with(stored.description.origin)
         config = robot_config(arguments, base=base)
         if not config.robot_settings().simulated:
             # The box around this arm is the one last calibrated here, not the one that training had.
@@ -50,6 +55,10 @@ def run_policy(arguments: argparse.Namespace, *, use_steps: bool) -> dict[str, A
                 f"{arguments.policy} was trained on an env made in Python, which this command cannot make "
                 "again. Name it with task=gym task.id=module:Id, or use robotrl.load_policy."
             )
+        if arguments.header:
+            stored = stack.enter_context(acting_by_header(stored, arguments.header, arguments.target))
+        elif arguments.target:
+            raise UserError("--target runs an exported header. Name one with --header FILE.")
         video = None
         if arguments.video:
             video = stack.enter_context(closing(VideoWriter(arguments.video, stored.description.spec)))
@@ -57,6 +66,7 @@ def run_policy(arguments: argparse.Namespace, *, use_steps: bool) -> dict[str, A
         rig = stack.enter_context(open_rig(config))
         if video and hasattr(rig.env, "prepare_rendering"):
             rig.env.prepare_rendering()
+        plot = plotter(rig.env, arguments.plot) if arguments.plot else None
         decisions = arguments.episodes and arguments.episodes * (rig.env.spec.horizon or 1)
         prepare_to_act(stored.policy, config.options, rig, decisions)
         result = evaluate(
@@ -69,12 +79,14 @@ def run_policy(arguments: argparse.Namespace, *, use_steps: bool) -> dict[str, A
             video=video,
             enable_motion=arguments.enable_motion,
         )
+        if plot:
+            plot()
     if not arguments.json:
         print(describe(result))
     return result
 
 
-def _trained_with(origin: dict[str, Any]) -> dict[str, Any]:
+def trained_with(origin: dict[str, Any]) -> dict[str, Any]:
     """The policy's task, and its simulator. A real robot moves only when it is asked for by name."""
     base = {"task": origin["task"]} if origin.get("task") else {}
     robot = origin.get("robot")

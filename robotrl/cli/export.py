@@ -1,21 +1,37 @@
 import argparse
+import re
 from pathlib import Path
 from typing import Any
+
+PRECISIONS = ["float32", "int8"]
+_UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20}
+
+
+def byte_size(text: str) -> int:
+    found = re.fullmatch(r"(\d{1,10}(?:\.\d{1,6})?) ?(?:([km])i?)?b?", text.strip().lower(), re.ASCII)
+    size = int(float(found[1]) * _UNITS[found[2] or ""]) if found else 0
+    if not size:
+        raise argparse.ArgumentTypeError(f"needs a size such as 16KB, 1MB or 20000, not {text!r}")
+    return size
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("policy", metavar="RUN", help="a run, or a policy folder")
-    parser.add_argument("--out", default="policy.h", metavar="FILE", help="default %(default)s")
-    parser.add_argument("--precision", choices=["float32"], default="float32")
+    parser.add_argument(
+        "--out", default="policy.h", metavar="FILE", help="a .h or a .onnx; default %(default)s"
+    )
+    parser.add_argument("--precision", choices=PRECISIONS, default="float32", help="default %(default)s")
     parser.add_argument("--prefix", default="policy", help="starts every C name; default %(default)s")
+    parser.add_argument("--target", choices=["cortex-m4"], help="also build for it, and measure it in QEMU")
+    parser.add_argument("--flash", type=byte_size, metavar="SIZE", help="refuse to need more, as in 64KB")
+    parser.add_argument("--ram", type=byte_size, metavar="SIZE", help="refuse to need more, as in 2KB")
 
 
 def run(arguments: argparse.Namespace) -> dict[str, Any]:
-    from robotrl.export.exporting import describe, export_header
+    from robotrl.export.exporting import Request, describe, export
 
-    result = export_header(
-        Path(arguments.policy).expanduser(), Path(arguments.out).expanduser(), arguments.prefix
-    )
+    request = Request(arguments.prefix, arguments.precision, arguments.target, arguments.flash, arguments.ram)
+    result = export(Path(arguments.policy).expanduser(), Path(arguments.out).expanduser(), request)
     if not arguments.json:
         print(describe(result))
     return result

@@ -1,13 +1,16 @@
 """Values and users' words, written safely as C."""
 
 import re
-import textwrap
 import unicodedata
+from string import Template
 
 import numpy as np
 
 from robotrl.errors import UserError
 from robotrl.spec import Array
+
+# C's name for each, and how many fit a line.
+_TYPES = {"float32": ("float", 6), "int32": ("int32_t", 8), "int16": ("int16_t", 12)}
 
 
 def check_prefix(prefix: str) -> None:
@@ -29,7 +32,16 @@ def float_literal(value: float) -> str:
     return np.format_float_scientific(np.float32(value), unique=True, trim="0", exp_digits=1) + "f"
 
 
-def float_array(name: str, values: Array) -> str:
-    body = ", ".join(map(float_literal, values.ravel()))
-    lines = textwrap.fill(body, 110, initial_indent="    ", subsequent_indent="    ", break_on_hyphens=False)
-    return f"static const float {name}[{values.size}] = {{\n{lines}\n}};\n"
+def fill(template: str, prefix: str, **values: object) -> str:
+    """${p} is the prefix of functions and data, and ${P} that of macros."""
+    return Template(template).substitute(values, p=prefix, P=prefix.upper())
+
+
+def array_definition(prefix: str, name: str, values: Array) -> str:
+    kind, per_line = _TYPES[values.dtype.name]
+    words = list(map(float_literal if kind == "float" else str, values.ravel().tolist()))
+    lines = (", ".join(words[first : first + per_line]) for first in range(0, len(words), per_line))
+    body = ",\n    ".join(lines)
+    return (
+        f"static const {kind} {prefix}_{name}[{values.size}] {prefix.upper()}_ALIGNED = {{\n    {body}\n}};\n"
+    )

@@ -1,85 +1,73 @@
-"""Compiles a header on this host and compares it with the policy that it came from."""
+"""Compares what a back end computed with the torch policy, step by step with the state held equal."""
 
-import itertools
-import os
-import shlex
-import shutil
-import subprocess
-import tempfile
-from pathlib import Path
+from dataclasses import dataclass
 
 import numpy as np
-import torch
 
-from robotrl.agents.mlp_policy import MlpPolicy
-from robotrl.data.records import Codec, Start, Step
-from robotrl.data.store import EpisodeStore
-from robotrl.errors import CheckFailed
+from robotrl.export.exportable import Exportable
+from robotrl.export.interpreter import Inputs, Outputs, next_state
+from robotrl.export.program import Program
+from robotrl.export.samples import torch_step
 from robotrl.spec import GRIPPER_THRESHOLD, Array
 
-SAMPLES = 1000
-# Of each action's range.
+# A float32 export that is further than this share of a range from torch is wrong, not rounded.
 TOLERANCE = 1e-4
-
-_PROGRAM = """
-#include "exported.h"
-#include <stdio.h>
-int main(void)
-{{
-    float obs[{P}_OBS_DIM], action[{P}_ACT_DIM];
-    while (fread(obs, sizeof obs, 1, stdin) == 1) {{
-        {p}_act(obs, action);
-        fwrite(action, sizeof action, 1, stdout);
-    }}
-    return 0;
-}}
-"""
+# Logits this close may be rounded to either choice. Only they are then compared, not what follows from them.
+_NEAR_TIE = 1e-3
 
 
-def find_compiler() -> list[str] | None:
-    options = [shlex.split(os.environ["CC"])] if os.environ.get("CC") else [["cc"], ["gcc"], ["clang"]]
-    return next((words for words in options if words and shutil.which(words[0])), None)
+@dataclass(frozen=True)
+class Difference:
+    """A gripper command is either the same or not, so only `worst` and `commands_changed` count it."""
+
+    largest: float  # in the env's own units
+    largest_share: float  # of the action's range
+    rms_share: float
+    commands_changed: float | None
+    # Over actions, state and logits, as a share of the range or the size of each.
+    worst: float
 
 
-def run_header(header: str, prefix: str, observations: Array, compiler: list[str]) -> Array:
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        (folder / "exported.h").write_text(header)
-        (folder / "main.c").write_text(_PROGRAM.format(p=prefix, P=prefix.upper()))
-        build = [*compiler, "-std=c99", "-O2", "main.c", "-o", "main", "-lm"]
-        for command, given in (
-            (build, b""),
-            ([str(folder / "main")], observations.astype(np.float32).tobytes()),
-        ):
-            done = subprocess.run(command, cwd=folder, input=given, capture_output=True, check=False)
-            if done.returncode:
-                why = done.stderr.decode(errors="replace").strip()[:500]
-                raise CheckFailed(f"the header failed to build or run on this host: {why} Check CC.")
-    return np.frombuffer(done.stdout, np.float32).reshape(len(observations), -1)
+def compare(exportable: Exportable, inputs: Inputs, found: Outputs) -> Difference:
+    program, spec = exportable.program, exportable.program.spec
+    logits, memory = torch_step(exportable, inputs)
+    unit = np.tanh(logits[:, -spec.action_size :])
+    action, decided = spec.to_env_units(unit), _decided(program, logits)
+    is_gripper = np.isin(np.arange(spec.action_size), spec.gripper_entries)
+    clear = decided & ~(is_gripper & (np.abs(np.abs(unit) - GRIPPER_THRESHOLD) < _NEAR_TIE))
+    error = np.where(clear, np.abs(found.action - action), 0)
+    share = error / np.maximum(2 * spec.action_centre_and_radius[1], np.finfo(np.float32).tiny)
+    counted = np.hstack([np.tile(decided, program.memory_size), clear])[:, : program.state_size]
+    errors = [share, _relative(found.state, next_state(program, memory, action), counted)]
+    if found.logits is not None:
+        is_choice = np.arange(program.logit_size) < program.logit_size - spec.action_size
+        errors.append(_relative(found.logits, logits, decided | is_choice))
+    return Difference(
+        largest=float(error[:, ~is_gripper].max(initial=0)),
+        largest_share=float(share[:, ~is_gripper].max(initial=0)),
+        rms_share=float(
+            np.sqrt(np.square(share[:, ~is_gripper]).sum() / max(clear[:, ~is_gripper].sum(), 1))
+        ),
+        commands_changed=float((error[:, is_gripper] > 0).mean()) if is_gripper.any() else None,
+        worst=float(np.hstack(errors).max()),
+    )
 
 
-def sample_observations(policy: MlpPolicy, run: Path) -> Array:
-    """Random ones with the statistics of training, and the run's own where its episodes are at hand."""
-    mean, scale = policy.normaliser.mean.numpy(), policy.normaliser.scale.numpy()
-    rows = list(mean + np.random.default_rng(0).standard_normal((SAMPLES, len(mean))) / scale)
-    if EpisodeStore.exists(run):
-        with EpisodeStore(run) as store:
-            codec, entries = Codec(store.spec), policy.spec.vectors("policy")
-            for row in itertools.islice(store.rows(after=max(store.record_count() - SAMPLES, 0)), SAMPLES):
-                if isinstance(row.event, Start | Step):
-                    observation = codec.unpack(row.event.observation)
-                    rows.append(np.concatenate([observation[entry.key].ravel() for entry in entries]))
-    return np.array(rows, np.float32)
+def same_bits(expected: Outputs, found: Outputs) -> bool:
+    pairs = (expected.action, found.action), (expected.state, found.state), (expected.logits, found.logits)
+    return all(ours is None or theirs is None or np.array_equal(ours, theirs) for ours, theirs in pairs)
 
 
-def differences(policy: MlpPolicy, observations: Array, from_header: Array) -> Array:
-    """The largest difference in each action entry, in the env's own units."""
-    spec = policy.spec
-    with torch.inference_mode():
-        unit = policy(torch.from_numpy(observations))[0].tanh().numpy()
-    difference = np.abs(spec.to_env_units(unit) - from_header)
-    for entry in spec.gripper_entries:
-        # On the very edge between two gripper commands, rounding may pick either.
-        difference[np.abs(np.abs(unit[:, entry]) - GRIPPER_THRESHOLD) < TOLERANCE, entry] = 0
-    largest: Array = difference.max(axis=0)
-    return largest
+def _decided(program: Program, logits: Array) -> Array:
+    """A column that is true for the steps with no near tie."""
+    decided, first = np.ones((len(logits), 1), bool), 0
+    for node in program.choices:
+        ranked = np.sort(logits[:, first : first + node.size].reshape(len(logits), -1, node.groups), axis=1)
+        decided &= (ranked[:, -1] - ranked[:, -2] > _NEAR_TIE).all(axis=1, keepdims=True)
+        first += node.size
+    return decided
+
+
+def _relative(found: Array, expected: Array, counted: Array) -> Array:
+    size = np.abs(expected).max(axis=1, keepdims=True, initial=1)
+    return np.where(counted, np.abs(found - expected) / (2 * size), 0)

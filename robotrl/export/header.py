@@ -1,150 +1,179 @@
-"""Writes a policy as one self-contained C99 header."""
+"""Writes a program as one self-contained C99 header."""
 
-from robotrl.agents.mlp_policy import MlpPolicy
-from robotrl.agents.networks import LAYER_NORM_EPSILON
-from robotrl.errors import UserError
-from robotrl.export.c_source import check_prefix, comment_text, float_array, float_literal
-from robotrl.policies.folder import StoredPolicy
-from robotrl.spec import GRIPPER_THRESHOLD, Array, TaskSpec
+import numpy as np
 
-_DENSE = """
-/* Weights are stored input by input, so the inner loop runs over consecutive memory. */
-static inline void {p}_dense(const float *weight, const float *bias, const float *in, int inputs,
-    float *out, int outputs)
-{{
-    int i, j;
-    for (j = 0; j < outputs; j++) out[j] = bias[j];
-    for (i = 0; i < inputs; i++, weight += outputs) {{
-        const float x = in[i];
-        for (j = 0; j < outputs; j++) out[j] += weight[j] * x;
-    }}
-}}
+from robotrl.export.c_source import array_definition, check_prefix, comment_text, fill, float_literal
+from robotrl.export.interpreter import Inputs, interpret
+from robotrl.export.lowering import Footprint, Lowered
+from robotrl.export.program import Program
+from robotrl.spec import Array
 
-static inline void {p}_relu(float *x, int size)
-{{
-    int i;
-    for (i = 0; i < size; i++) x[i] = x[i] < 0.0f ? 0.0f : x[i];
-}}
+SELF_TEST_STEPS = 4
+# Of an action's radius. The bits should be the same, but a compiler may carry floats in more precision.
+_SELF_TEST_TOLERANCE = 1e-4
+
+_OPENING = """\
+#ifndef ${P}_ROBOTRL_H
+#define ${P}_ROBOTRL_H
+
+#include <math.h>
+#include <stdint.h>
+#include <string.h>
+
+#define ${P}_OBS_DIM $obs
+#define ${P}_ACT_DIM $act
+#define ${P}_STATE_DIM $state
+
+/* Define it to be shown the logits of each discrete choice, and then the action before its tanh. */
+#ifndef ${P}_TRACE
+#define ${P}_TRACE(values, count) (void)0
+#endif
+
+#if defined(__GNUC__)
+#define ${P}_ALIGNED __attribute__((aligned(4)))
+#define ${P}_KERNEL static __attribute__((noinline, unused))
+#define ${P}_MEMCPY __builtin_memcpy
+#define ${P}_FABS __builtin_fabsf
+#else
+#define ${P}_ALIGNED
+#define ${P}_KERNEL static
+#define ${P}_MEMCPY memcpy
+#define ${P}_FABS fabsf
+#endif
+
+#if defined(__GNUC__) && defined(__thumb2__) && defined(__ARM_FEATURE_SIMD32) && \\
+    !defined(__ARM_BIG_ENDIAN) && !defined(${P}_PORTABLE)
+#define ${P}_DSP 1
+#else
+#define ${P}_DSP 0
+#endif
+
+/* A fused multiply-add rounds differently, and is slower on a Cortex-M4F. So is a reordered load. */
+#if defined(__clang__)
+#define ${P}_UNFUSED _Pragma("STDC FP_CONTRACT OFF")
+#else
+#define ${P}_UNFUSED
+#endif
+#if defined(__GNUC__) && !defined(__clang__)
+#pragma GCC push_options
+#pragma GCC optimize("fp-contract=off", "no-fast-math", "no-tree-loop-distribute-patterns")
+#if defined(__arm__)
+#pragma GCC optimize("O2", "no-schedule-insns", "no-schedule-insns2", "no-tree-ter")
+#endif
+#endif
+
 """
 
-_LAYER_NORM = """
-static inline void {p}_layer_norm(float *x, int size)
-{{
-    float mean = 0.0f, variance = 0.0f, scale;
+_STATE = """
+typedef struct { float values[${P}_STATE_DIM]; } ${p}_state;
+
+static inline void ${p}_reset(${p}_state *state)
+{
     int i;
-    for (i = 0; i < size; i++) mean += x[i];
-    mean /= (float)size;
-    for (i = 0; i < size; i++) variance += (x[i] - mean) * (x[i] - mean);
-    scale = 1.0f / sqrtf(variance / (float)size + {epsilon});
-    for (i = 0; i < size; i++) x[i] = (x[i] - mean) * scale;
-}}
+    for (i = 0; i < ${P}_STATE_DIM; i++) state->values[i] = 0.0f;
+}
+
+static inline void ${p}_executed(${p}_state *state, const float *action)
+{
+    float *executed = state->values + ${P}_STATE_DIM - ${P}_ACT_DIM;
+    const float *units = ${p}_units;
+    int i;
+    for (i = 0; i < ${P}_ACT_DIM; i++, units += 4) {
+        executed[i] = units[1] > 0.0f ? ${p}_clamp((action[i] - units[0]) / units[1], -1.0f, 1.0f) : 0.0f;
+    }
+}
 """
 
-_ACT = """
-/* Reads the bits, because -ffast-math lets a compiler assume that every float is finite. */
-static inline int {p}_all_finite(const float *x, int size)
-{{
-    int i;
-    for (i = 0; i < size; i++) {{
-        uint32_t bits;
-        memcpy(&bits, &x[i], sizeof bits);
-        if ((bits & 0x7f800000u) == 0x7f800000u) return 0;
-    }}
-    return 1;
-}}
+_SELF_TEST = """
+#ifdef ${P}_SELF_TEST
+$arrays
+/* Returns 0 if this build gives the actions that the export did, and otherwise how many differ. */
+static inline int ${p}_self_test(void)
+{
+    float action[${P}_ACT_DIM];
+    int step, i, wrong = 0;$reset
+    for (step = 0; step < $steps; step++) {
+        ${p}_act($state${p}_test_obs + step * ${P}_OBS_DIM, action);
+        for (i = 0; i < ${P}_ACT_DIM; i++) {
+            const float error = action[i] - ${p}_test_actions[step * ${P}_ACT_DIM + i];
+            wrong += !(${P}_FABS(error) <= $tolerance * ${p}_units[4 * i + 1]);
+        }
+    }
+    return wrong;
+}
+#endif
+"""
 
-static inline void {p}_act(const float *obs, float *action)
-{{
-    float a[{width}], b[{width}];
-    int i, finite = {p}_all_finite(obs, {P}_OBS_DIM);
-    for (i = 0; i < {P}_OBS_DIM; i++) a[i] = (obs[i] - {p}_obs_mean[i]) * {p}_obs_scale[i];
-{layers}
-    finite = finite && {p}_all_finite({out}, {P}_ACT_DIM);
-    for (i = 0; i < {P}_ACT_DIM; i++) {{
-        float value = tanhf({out}[i]);
-{gripper}        value = finite ? {p}_action_centre[i] + {p}_action_radius[i] * value : 0.0f;
-        value = value < {p}_action_low[i] ? {p}_action_low[i] : value;
-        action[i] = value > {p}_action_high[i] ? {p}_action_high[i] : value;
-    }}
-}}
+_CLOSING = """
+#if defined(__GNUC__) && !defined(__clang__)
+#pragma GCC pop_options
+#endif
+
+#endif
 """
 
 
-def header_text(stored: StoredPolicy, prefix: str = "policy") -> str:
+def header_text(program: Program, title: str, test_observations: Array, prefix: str = "policy") -> str:
     check_prefix(prefix)
-    policy = stored.policy
-    if not isinstance(policy, MlpPolicy):
-        raise UserError(f"a {policy.kind} policy cannot be written as C. Deploy it with `robotrl run`.")
-    spec, upper = policy.spec, prefix.upper()
-    arrays = _constants(policy)
-    widths = [spec.vector_size("policy"), *policy.architecture.hidden, spec.action_size]
-    names = {"p": prefix, "P": upper}
-    act = _ACT.format(
-        **names,
-        width=max(widths),
-        layers=_layer_calls(prefix, widths, policy.architecture.layer_norm),
-        out="ab"[(len(widths) - 1) % 2],
-        gripper=_gripper_snap(spec),
-    )
+    lowered = Lowered(program)
+    sizes = {"obs": program.obs_size, "act": program.spec.action_size, "state": program.state_size}
     return "".join(
         [
-            _top_comment(stored, prefix, sum(array.size for array in arrays.values()), max(widths)),
-            f"#ifndef {upper}_ROBOTRL_H\n#define {upper}_ROBOTRL_H\n\n",
-            "#include <math.h>\n#include <stdint.h>\n#include <string.h>\n\n",
-            f"#define {upper}_OBS_DIM {widths[0]}\n#define {upper}_ACT_DIM {widths[-1]}\n\n",
-            *(float_array(f"{prefix}_{name}", values) for name, values in arrays.items()),
-            _DENSE.format(**names),
-            _LAYER_NORM.format(**names, epsilon=float_literal(LAYER_NORM_EPSILON))
-            * policy.architecture.layer_norm,
-            act,
-            "\n#endif\n",
+            _top_comment(program, title, prefix, lowered.footprint),
+            fill(_OPENING, prefix, **sizes),
+            *(array_definition(prefix, name, values) for name, values in lowered.constants.items()),
+            *(fill(f"\n{kernel.source}", prefix) for kernel in lowered.kernels.values()),
+            fill(_STATE * bool(program.state_size) + _act(program, lowered), prefix),
+            _self_test(program, test_observations[:SELF_TEST_STEPS], prefix),
+            _CLOSING,
         ]
     )
 
 
-def _constants(policy: MlpPolicy) -> dict[str, Array]:
-    spec, network = policy.spec, policy.network
-    arrays = {"obs_mean": policy.normaliser.mean.numpy(), "obs_scale": policy.normaliser.scale.numpy()}
-    arrays["action_centre"], arrays["action_radius"] = spec.action_centre_and_radius
-    arrays["action_low"], arrays["action_high"] = spec.action_bounds
-    for index, layer in enumerate([*network.hidden, network.head]):
-        # The head's second half is the exploration noise, which a deployed policy does without.
-        outputs = spec.action_size if layer is network.head else None
-        weights = layer.state_dict()
-        arrays[f"weight{index}"] = weights["weight"][:outputs].T.numpy()
-        arrays[f"bias{index}"] = weights["bias"][:outputs].numpy()
-    return arrays
-
-
-def _layer_calls(p: str, widths: list[int], layer_norm: bool) -> str:
-    calls = []
-    for index in range(len(widths) - 1):
-        source, result, size = "ab"[index % 2], "ba"[index % 2], widths[index + 1]
-        calls.append(
-            f"{p}_dense({p}_weight{index}, {p}_bias{index}, {source}, {widths[index]}, {result}, {size});"
-        )
-        if index < len(widths) - 2:
-            calls += [f"{p}_layer_norm({result}, {size});"] * layer_norm + [f"{p}_relu({result}, {size});"]
-    return "\n".join(f"    {call}" for call in calls)
-
-
-def _gripper_snap(spec: TaskSpec) -> str:
-    if not spec.gripper_entries:
-        return ""
-    entries, edge = (
-        " || ".join(f"i == {entry}" for entry in spec.gripper_entries),
-        float_literal(GRIPPER_THRESHOLD),
-    )
-    return f"        if ({entries}) value = value > {edge} ? 1.0f : (value < -{edge} ? -1.0f : 0.0f);\n"
-
-
-def _top_comment(stored: StoredPolicy, prefix: str, constants: int, width: int) -> str:
-    spec = stored.description.spec
+def _act(program: Program, lowered: Lowered) -> str:
+    types = {"floats": "float", "integers": "int16_t"}
     lines = [
-        f"{stored.description.agent} policy for {spec.name} after {stored.version} updates, from robotrl.",
-        "",
+        *(f"{types[kind]} {kind}[{length}] ${{P}}_ALIGNED;" for kind, length in lowered.arrays.items()),
+        "int i, finite = 1;",
+        *lowered.statements,
+        *["${p}_executed(state, action);"] * bool(program.state_size),
     ]
-    lines += [f"void {prefix}_act(const float obs[], float action[]), both in the task's own units", ""]
+    state = "${p}_state *state, " * bool(program.state_size)
+    body = "".join(f"    {line}\n" for line in lines)
+    return f"\nstatic inline void ${{p}}_act({state}const float *obs, float *action)\n{{\n{body}}}\n"
+
+
+def _self_test(program: Program, observations: Array, prefix: str) -> str:
+    state, actions = np.zeros((1, program.state_size), np.float32), []
+    for row in observations:
+        outputs = interpret(program, Inputs(row[None], state))
+        state = outputs.state
+        actions.append(outputs.action)
+    arrays = {"test_obs": observations, "test_actions": np.concatenate(actions)}
+    return fill(
+        _SELF_TEST,
+        prefix,
+        arrays="".join(array_definition(prefix, *item) for item in arrays.items()),
+        steps=len(observations),
+        reset=f"\n    {prefix}_state state;\n    {prefix}_reset(&state);" * bool(program.state_size),
+        state="&state, " * bool(program.state_size),
+        tolerance=float_literal(_SELF_TEST_TOLERANCE),
+    )
+
+
+def _top_comment(program: Program, title: str, prefix: str, footprint: Footprint) -> str:
+    spec, p = program.spec, prefix
+    lines = [title, f"{program.precision}, {program.macs} multiply-accumulates a step.", ""]
+    if program.state_size:
+        lines += [
+            f"{p}_state state;",
+            f"{p}_reset(&state);             at the start of each episode",
+            f"{p}_act(&state, obs, action);  at each step",
+            f"{p}_executed(&state, action);  afterwards, only if another action was taken",
+        ]
+    else:
+        lines.append(f"void {p}_act(const float obs[], float action[])")
+    lines += ["", "Observations and actions are in the task's own units."]
     first = 0
     for entry in spec.vectors("policy"):
         lines.append(f"obs[{first}..{first + entry.size - 1}]: {entry.key}")
@@ -153,10 +182,20 @@ def _top_comment(stored: StoredPolicy, prefix: str, constants: int, width: int) 
         name = f"{spec.action_names[index]}, " if index < len(spec.action_names) else ""
         meaning = "-1 closes, 0 stays, 1 opens" if index in spec.gripper_entries else f"{low:g} to {high:g}"
         lines.append(f"action[{index}]: {name}{meaning}")
-    lines.append("")
-    if spec.rate_hz:
-        lines.append(f"Call it at {spec.rate_hz / spec.action_repeat:g} Hz.")
-    lines.append("An observation that is not finite gives the action nearest to zero.")
-    lines.append(f"Constants: {4 * constants} bytes for each source file that calls it.")
-    lines.append(f"Buffers: {8 * width} bytes of stack.")
+    kept = ", and leaves the memory as it was" * bool(program.memory_size)
+    lines += [
+        "",
+        f"Call it at {spec.rate_hz / spec.action_repeat:g} Hz."
+        if spec.rate_hz
+        else "The task states no rate.",
+        f"An observation that is not finite gives the action nearest to zero{kept}.",
+        "",
+        "On a Cortex-M4F, built by GCC with optimisation:",
+        f"Flash: at most {footprint.flash_bytes} bytes, {footprint.constant_bytes} of them constants, "
+        "for each source file that calls it.",
+        f"RAM: at most {footprint.ram_bytes} bytes: {footprint.stack_bytes} of stack, "
+        f"{footprint.state_bytes} of state, and no heap.",
+        "",
+        f"Define {p.upper()}_SELF_TEST to get int {p}_self_test(void), which returns 0 on a faithful build.",
+    ]
     return "/*\n" + "".join(f" * {comment_text(line)}".rstrip() + "\n" for line in lines) + " */\n"

@@ -1,0 +1,1 @@
+"""Small policies that learn to act like larger ones."""

@@ -1,0 +1,85 @@
+"""`eval --header`: an exported header, compiled, in the place of the policy."""
+
+import dataclasses
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from robotrl.agents.contracts import State
+from robotrl.errors import UserError
+from robotrl.export.cortex_m4 import CortexM4
+from robotrl.export.exportable import refuse_images
+from robotrl.export.interpreter import Inputs
+from robotrl.export.runner import Build, Runner
+from robotrl.policies.folder import StoredPolicy
+from robotrl.spec import Array, Observation, TaskSpec
+
+MAX_HEADER_BYTES = 128 << 20
+
+
+class HeaderPolicy:
+    kind = "header"
+    architecture = None
+
+    def __init__(self, spec: TaskSpec, runner: Runner) -> None:
+        self.spec, self._runner = spec, runner
+
+    def initial_state(self, envs: int) -> State:
+        return {"values": np.zeros((envs, self._runner.build.state), np.float32)}
+
+    def step(
+        self,
+        observation: Observation,
+        executed: Array,
+        state: State,
+        *,
+        explore: bool,
+        rng: np.random.Generator,
+    ) -> tuple[Array, State]:
+        parts = [observation[entry.key].reshape(len(executed), -1) for entry in self.spec.vectors("policy")]
+        values = state["values"].copy()
+        if values.size:
+            # After a takeover, it is not what the header proposed.
+            values[:, -self.spec.action_size :] = executed
+        outputs = self._runner.run(Inputs(np.hstack(parts), values))
+        return self.spec.to_unit_range(outputs.action), {"values": outputs.state}
+
+    def state_dict(self) -> Mapping[str, Any]:
+        return {}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        raise TypeError("a header's weights are compiled in")
+
+
+@contextmanager
+def acting_by_header(stored: StoredPolicy, path: str, target: str | None) -> Iterator[StoredPolicy]:
+    spec = stored.description.spec
+    refuse_images(spec)
+    build = read_header(Path(path).expanduser())
+    if (build.obs, build.act) != (spec.vector_size("policy"), spec.action_size):
+        raise UserError(
+            f"{path} maps {build.obs} observations to {build.act} actions, but {spec.name} has "
+            f"{spec.vector_size('policy')} and {spec.action_size}. Name the run that it was exported from."
+        )
+    with (CortexM4 if target else Runner)(build) as runner:
+        policy = HeaderPolicy(spec, runner)
+        # The emulator starts during this step, and not during a robot's first.
+        runner.run(Inputs(np.zeros((1, build.obs)), np.zeros((1, build.state))))
+        yield dataclasses.replace(stored, policy=policy)
+
+
+def read_header(path: Path) -> Build:
+    if not path.is_file():
+        raise UserError(f"there is no header {path}. Write one with `robotrl export`.")
+    text = path.read_text("utf-8-sig", errors="replace") if path.stat().st_size <= MAX_HEADER_BYTES else ""
+    entry = re.search(r"^static inline void (\w{1,40})_act\(", text, re.MULTILINE | re.ASCII)
+    prefix = entry[1] if entry else ""
+    pattern = rf"^#define {prefix.upper()}_(OBS|ACT|STATE)_DIM (\d{{1,6}})\b"
+    sizes = {name.lower(): int(size) for name, size in re.findall(pattern, text, re.MULTILINE)}
+    if not {"obs", "act"} <= sizes.keys() or 0 < sizes.get("state", 0) < sizes["act"]:
+        raise UserError(f"{path} is not a C header from `robotrl export`. Give --header one that is.")
+    return Build(text, prefix, **sizes)

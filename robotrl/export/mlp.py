@@ -1,0 +1,33 @@
+"""The program of the model-free agents' policy."""
+
+import torch
+from torch import Tensor
+
+from robotrl.agents.mlp_policy import MlpPolicy
+from robotrl.agents.networks import LAYER_NORM_EPSILON
+from robotrl.export import program as ops
+from robotrl.export.exportable import Exportable, action_mean, linear, normalised
+
+
+def describe_mlp(policy: MlpPolicy) -> Exportable:
+    spec, size = policy.spec, policy.spec.action_size
+    x, memory = ops.observation(spec), None
+    if policy.history_size:
+        # The newest action is part of every state, so the memory holds only the older ones.
+        history = ops.executed_action(spec)
+        if policy.history_size > size:
+            history = ops.concat(ops.memory(policy.history_size - size), history)
+            memory = history[size:]
+        x = ops.concat(x, history)
+    x = normalised(x, policy.normaliser)
+    for layer in policy.network.hidden:
+        x = linear(x, layer)
+        x = ops.activate(
+            ops.layer_norm(x, LAYER_NORM_EPSILON) if policy.architecture.layer_norm else x, "relu"
+        )
+
+    def reference(obs: Tensor, older: Tensor, executed: Tensor) -> tuple[Tensor, Tensor]:
+        actions = torch.cat([older, executed], dim=1)
+        return policy(torch.cat([obs, actions], dim=1))[0], actions[:, size:]
+
+    return Exportable(ops.Program(spec, action_mean(x, policy.network.head), memory), reference)

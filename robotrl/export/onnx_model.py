@@ -1,0 +1,144 @@
+"""Writes a float32 program as an ONNX model, batched over its first axis, and runs one."""
+
+import numpy as np
+import onnx
+import onnxruntime
+from numpy.typing import ArrayLike
+from onnx import TensorProto, helper, numpy_helper
+
+from robotrl.export import program as ops
+from robotrl.export.interpreter import Inputs, Outputs, safe_action
+from robotrl.export.program import Node, Program
+from robotrl.spec import GRIPPER_THRESHOLD
+
+# Old enough for the runtimes that boards ship with.
+OPSET, IR_VERSION = 13, 7
+_OPERATORS = {"+": "Add", "-": "Sub", "*": "Mul"}
+
+
+class _Graph:
+    def __init__(self) -> None:
+        self.nodes: list[onnx.NodeProto] = []
+        self.constants: list[TensorProto] = []
+
+    def __call__(self, operator: str, *inputs: str, name: str = "", **attributes: object) -> str:
+        name = name or f"{operator.lower()}{len(self.nodes)}"
+        self.nodes.append(helper.make_node(operator, inputs, [name], **attributes))  # type: ignore[arg-type]
+        return name
+
+    def constant(self, values: ArrayLike, dtype: type = np.float32) -> str:
+        name = f"constant{len(self.constants)}"
+        self.constants.append(numpy_helper.from_array(np.asarray(values, dtype), name))
+        return name
+
+    def integers(self, *values: int) -> str:
+        return self.constant(values, np.int64)
+
+    def columns(self, x: str, start: int, size: int) -> str:
+        return self("Slice", x, self.integers(start), self.integers(start + size), self.integers(1))
+
+    def clamp(self, x: str, low: ArrayLike, high: ArrayLike) -> str:
+        return self("Min", self("Max", x, self.constant(low)), self.constant(high))
+
+
+def onnx_bytes(program: Program, title: str) -> bytes:
+    graph = _Graph()
+    values: dict[Node, str] = {}
+    for node in program.nodes:
+        values[node] = _add(graph, program, node, *(values[source] for source in node.inputs))
+    _add_outputs(graph, program, values)
+
+    def declared(**sizes: int) -> list[onnx.ValueInfoProto]:
+        shapes = {name: ["batch", size] for name, size in sizes.items() if size}
+        return [helper.make_tensor_value_info(name, TensorProto.FLOAT, shapes[name]) for name in shapes]
+
+    inputs = declared(obs=program.obs_size, state=program.state_size)
+    outputs = declared(action=program.spec.action_size, next_state=program.state_size)
+    model = helper.make_model(
+        helper.make_graph(graph.nodes, "policy", inputs, outputs, graph.constants),
+        producer_name="robotrl",
+        doc_string=title,
+        ir_version=IR_VERSION,
+        opset_imports=[helper.make_opsetid("", OPSET)],
+    )
+    onnx.checker.check_model(model, full_check=True)
+    return bytes(model.SerializeToString())
+
+
+def run_onnx(model: bytes, inputs: Inputs) -> Outputs:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    if not inputs.state.size:
+        return Outputs(session.run(["action"], {"obs": inputs.obs})[0], inputs.state)
+    return Outputs(*session.run(["action", "next_state"], {"obs": inputs.obs, "state": inputs.state}))
+
+
+def _add(graph: _Graph, program: Program, node: Node, *inputs: str) -> str:
+    match node:
+        case ops.Input(name="obs"):
+            return "obs"
+        case ops.Input():
+            return graph.columns("state", program.memory_size if node.name == "executed" else 0, node.size)
+        case ops.Constant():
+            return graph.constant(node.values)
+        case ops.Concat():
+            return graph("Concat", *inputs, axis=1)
+        case ops.Binary():
+            return graph(_OPERATORS[node.operator], *inputs)
+    (x,) = inputs
+    match node:
+        case ops.Slice():
+            return graph.columns(x, node.start, node.size)
+        case ops.Standardise():
+            return graph("Mul", graph("Sub", x, graph.constant(node.centre)), graph.constant(node.scale))
+        case ops.Dense():
+            x = graph("Gemm", x, graph.constant(node.weight), graph.constant(node.bias), transB=1)
+            return graph("Relu", x) if node.relu else x
+        case ops.Norm():
+            x = graph("Sub", x, graph("ReduceMean", x, axes=[1])) if node.centred else x
+            variance = graph("ReduceMean", graph("Mul", x, x), axes=[1])
+            return graph("Div", x, graph("Sqrt", graph("Add", variance, graph.constant(node.epsilon))))
+        case ops.Activation(function="silu"):
+            return graph("Mul", x, graph("Sigmoid", x))
+        case ops.Activation(function="mish"):
+            return graph("Mul", x, graph("Tanh", graph("Softplus", x)))
+        case ops.Activation(function="symlog"):
+            return graph(
+                "Mul", graph("Sign", x), graph("Log", graph("Add", graph("Abs", x), graph.constant(1)))
+            )
+        case ops.Activation():
+            return graph(node.function.capitalize(), x)
+        case ops.Softmax() | ops.Choice():
+            groups = graph("Reshape", x, graph.integers(0, node.size // node.groups, node.groups))
+            chosen = graph("Softmax" if isinstance(node, ops.Softmax) else "Hardmax", groups, axis=1)
+            return graph("Reshape", chosen, graph.integers(0, node.size))
+    raise TypeError(node)
+
+
+def _add_outputs(graph: _Graph, program: Program, values: dict[Node, str]) -> None:
+    spec, raw = program.spec, values[program.action]
+    memory = [values[program.memory]] if program.memory else []
+    bounded = graph(
+        "Less", graph("Abs", graph("Concat", "obs", raw, *memory, axis=1)), graph.constant(np.inf)
+    )
+    finite = graph(
+        "Cast",
+        graph("ReduceMin", graph("Cast", bounded, to=TensorProto.FLOAT), axes=[1]),
+        to=TensorProto.BOOL,
+    )
+    unit = graph("Tanh", raw)
+    if spec.gripper_entries:
+        beyond = graph("Greater", graph("Abs", unit), graph.constant(GRIPPER_THRESHOLD))
+        snapped = graph("Where", beyond, graph("Sign", unit), graph.constant(0))
+        is_gripper = np.isin(np.arange(spec.action_size), spec.gripper_entries)
+        unit = graph("Where", graph.constant(is_gripper, bool), snapped, unit)
+    centre, radius = spec.action_centre_and_radius
+    wanted = graph("Add", graph("Mul", unit, graph.constant(radius)), graph.constant(centre))
+    safe = graph.constant(safe_action(program))
+    graph("Where", finite, graph.clamp(wanted, *spec.action_bounds), safe, name="action")
+    if program.state_size:
+        divisor = graph.constant(np.where(radius > 0, radius, 1))
+        executed = graph.clamp(graph("Div", graph("Sub", "action", graph.constant(centre)), divisor), -1, 1)
+        kept = [graph("Where", finite, new, graph.columns("state", 0, program.memory_size)) for new in memory]
+        graph("Concat", *kept, executed, axis=1, name="next_state")

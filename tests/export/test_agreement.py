@@ -1,0 +1,157 @@
+"""Torch, Python, the host and the Cortex-M4 compute the same step."""
+
+import dataclasses
+import re
+
+import numpy as np
+import pytest
+
+from robotrl import registry
+from robotrl.export.check import compare, same_bits
+from robotrl.export.cortex_m4 import CortexM4
+from robotrl.export.exportable import describe_policy
+from robotrl.export.interpreter import Inputs, interpret
+from robotrl.export.onnx_model import onnx_bytes, run_onnx
+from robotrl.export.runner import Runner
+from robotrl.export.samples import random_inputs
+from robotrl.policies.loaded import LoadedPolicy
+from robotrl.spec import ObservationSpec, TaskSpec
+from support.agents import SPEC
+from support.exports import STRICT, built, lively_policy, untraced
+
+AGENTS = [
+    *((name,) for name in registry.names("agent")),
+    ("td3", "agent.action_history=1"),
+    ("td3", "agent.action_history=5"),
+    ("tdmpc2", "agent.activation=mish", "agent.latent=24"),
+    ("dreamer", "agent.core=gated_linear", "agent.memory=24", "agent.variables=3", "agent.classes=5"),
+]
+
+
+def random_shape(seed):
+    rng = np.random.default_rng(seed)
+    obs, act = (int(size) for size in rng.integers(1, 24, 2))
+    low = rng.normal(size=act)
+    spec = TaskSpec(
+        "shape", (ObservationSpec("state", (obs,)),), tuple(low.tolist()), tuple((low + 2.5).tolist())
+    )
+    hidden = rng.integers(3, 70, rng.integers(1, 4)).tolist()
+    return lively_policy("rlpd", f"agent.hidden={hidden}", f"agent.layer_norm={seed % 2 == 1}", spec=spec)
+
+
+def check_everywhere(policy, precision):
+    exportable, program, inputs, build = built(policy, precision)
+    expected = interpret(program, inputs)
+    assert expected.logits[:, -1].std() > 0.01
+    for runner in (Runner, CortexM4):
+        with runner(build, STRICT) as built_header:
+            found = built_header.run(inputs)
+        assert found.logits is not None and same_bits(expected, found)
+        difference = compare(exportable, inputs, found)
+        assert difference.worst <= 1e-5 if precision == "float32" else 0 < difference.rms_share < 0.05
+
+
+@pytest.mark.parametrize("precision", ["float32", "int8"])
+@pytest.mark.parametrize("words", AGENTS, ids=" ".join)
+def test_every_agent_agrees_everywhere(words, precision):
+    check_everywhere(lively_policy(*words), precision)
+
+
+@pytest.mark.parametrize("precision", ["float32", "int8"])
+@pytest.mark.parametrize("seed", range(6))
+def test_random_shapes_agree_everywhere(seed, precision):
+    check_everywhere(random_shape(seed), precision)
+
+
+@pytest.mark.parametrize("precision", ["float32", "int8"])
+def test_layers_of_one_unit_agree_everywhere(precision):
+    spec = TaskSpec("one", (ObservationSpec("state", (1,)),), (-1.0,), (1.0,))
+    policy = lively_policy("rlpd", "agent.hidden=[1,17]", "agent.layer_norm=false", spec=spec)
+    policy.network.hidden[0].bias.data.fill_(0.5)
+    check_everywhere(policy, precision)
+
+
+@pytest.mark.parametrize(
+    ("runner", "flags"),
+    [
+        (Runner, ["-std=gnu11", "-O3", "-march=native"]),
+        (Runner, ["-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]),
+        (CortexM4, ["-DPOLICY_PORTABLE"]),
+        (CortexM4, ["-O0"]),
+        (CortexM4, ["-Os", "-ffast-math", "-ffreestanding", "-fno-omit-frame-pointer"]),
+    ],
+)
+def test_no_compiler_option_and_no_wild_observation_changes_a_bit(runner, flags):
+    _, program, inputs, build = built(lively_policy("td3", "agent.action_history=2"), "int8")
+    wild = Inputs(inputs.obs * np.logspace(-40, 37, len(inputs), dtype=np.float32)[:, None], inputs.state)
+    with runner(build, flags) as header:
+        assert all(same_bits(interpret(program, given), header.run(given)) for given in (inputs, wild))
+
+
+def test_the_cortex_m4_uses_its_dsp_instructions_unless_told_not_to():
+    _, _, inputs, build = built(lively_policy("td3"), "int8", trace=False)
+    counts = []
+    for flags in ([], ["-DPOLICY_PORTABLE"]):
+        with CortexM4(build, flags) as target:
+            target.run(inputs[:1])
+            counts.append(target.measure(inputs[:1]).instructions)
+    assert counts[0] < 0.7 * counts[1]
+
+
+@pytest.mark.parametrize("precision", ["float32", "int8"])
+@pytest.mark.parametrize(
+    "words", [("rlpd",), ("tdmpc2", "agent.activation=mish"), *AGENTS[-3::2], ("dreamer",)], ids=" ".join
+)
+def test_the_stated_ram_and_flash_cover_what_is_measured(words, precision):
+    _, program, inputs, build = built(lively_policy(*words), precision)
+    with CortexM4(untraced(build), ["-Os"] if precision == "int8" else []) as target:
+        target.run(inputs[:5])
+        cost = target.measure(inputs[:5])
+    flash, ram = (int(re.search(rf"{what}: at most (\d+)", build.header)[1]) for what in ("Flash", "RAM"))
+    assert cost.static_ram_bytes == 0
+    assert ram - 256 <= cost.stack_bytes + 4 * program.state_size <= ram
+    assert 0.5 * flash <= cost.flash_bytes <= flash
+
+
+@pytest.mark.parametrize("words", AGENTS, ids=" ".join)
+def test_onnx_agrees_with_torch_and_is_safe(words):
+    exportable = describe_policy(lively_policy(*words))
+    model, inputs = onnx_bytes(exportable.program, "test"), random_inputs(exportable, 100)
+    assert compare(exportable, inputs, run_onnx(model, inputs)).worst <= 1e-5
+    broken = Inputs(inputs.obs + np.float32([0, np.nan, 0, 0, 0]), inputs.state)
+    assert same_bits(interpret(exportable.program, broken), run_onnx(model, broken))
+
+
+@pytest.mark.parametrize("words", AGENTS, ids=" ".join)
+def test_over_an_episode_a_program_acts_as_the_policy_does(words):
+    """A new TD-MPC2 policy does not plan yet, so it acts by its prior."""
+    policy = lively_policy(*words)
+    program, loaded = describe_policy(policy).program, LoadedPolicy(policy)
+    state = np.zeros((1, program.state_size), np.float32)
+    for obs in np.random.default_rng(0).normal(3, 4, (12, 5)).astype(np.float32):
+        outputs = interpret(program, Inputs(obs[None], state))
+        state = outputs.state
+        np.testing.assert_allclose(outputs.action[0], loaded.act(obs), atol=1e-4)
+
+
+@pytest.mark.parametrize("field", ["action", "state", "logits"])
+def test_the_comparison_notices_an_error_in_any_output(field):
+    exportable, program, inputs, _ = built(lively_policy("dreamer"))
+    outputs = interpret(program, inputs)
+    for error in (0.01, np.nan):
+        wrong = getattr(outputs, field).copy()
+        wrong[:, 0] += error
+        found = dataclasses.replace(outputs, **{field: wrong})
+        assert not compare(exportable, inputs, found).worst <= 1e-4 and not same_bits(outputs, found)
+
+
+@pytest.mark.parametrize("precision", ["float32", "int8"])
+@pytest.mark.parametrize(("runner", "flags"), [(Runner, ["-ffast-math"]), (CortexM4, [])])
+def test_an_observation_that_is_not_finite_gives_the_action_nearest_to_zero(runner, flags, precision):
+    spec = dataclasses.replace(SPEC, action_low=(-2.0, 0.25, -1.0))
+    _, program, inputs, build = built(lively_policy(*AGENTS[-1], spec=spec), precision)
+    bad = Inputs(np.array([[np.nan, 0, 0, 0, 0], [0, 0, 0, 0, -np.inf]]), inputs.state[-2:])
+    with runner(build, flags) as header:
+        outputs = header.run(bad)
+    assert outputs.action.tolist() == [[0, 0.25, 0]] * 2
+    assert outputs.state.tolist() == [[*row[: program.memory_size], 0, -1, 0] for row in bad.state]

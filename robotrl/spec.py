@@ -141,8 +141,11 @@ class TaskSpec:
         return np.minimum(np.maximum(centre + radius * unit_action, low), high)
 
     def to_unit_range(self, action: Array) -> Array:
-        centre, radius = self.action_centre_and_radius
-        return (action - centre) / np.maximum(radius, np.finfo(np.float32).tiny)
+        return (action - self.action_centre_and_radius[0]) / self._nonzero_radius
+
+    @cached_property
+    def _nonzero_radius(self) -> Array:
+        return np.maximum(self.action_centre_and_radius[1], np.finfo(np.float32).tiny)
 
     def difference(self, other: "TaskSpec") -> str | None:
         """How this spec differs from `other`, as "KEY OURS against THEIRS"; None if data carries over."""

@@ -6,7 +6,7 @@ import sys
 import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +18,8 @@ from gymnasium.envs.registration import EnvSpec
 from robotrl.arms.contracts import RobotSettings
 from robotrl.config.settings import PositiveCount
 from robotrl.contracts import StepResult
-from robotrl.errors import UserError
-from robotrl.spec import Array, Observation, ObservationSpec, TaskSpec, flatten_keys
+from robotrl.errors import UserError, choices_hint
+from robotrl.spec import REWARD_TERM, Array, Observation, ObservationSpec, TaskSpec, flatten_keys
 from robotrl_sim.rendering import prepare_gl
 
 _STEP_PARTS = ("observation", "reward", "terminated", "truncated", "info")
@@ -36,6 +36,10 @@ class GymSettings:
     # Passed to gymnasium.make.
     kwargs: dict[str, Any] = field(default_factory=dict)
     action_repeat: PositiveCount = 1
+    # Keys of a Dict observation that only critics see.
+    privileged: tuple[str, ...] = ()
+    # Keys of a step's `info` that are terms of its reward, for a curriculum.
+    reward_terms: tuple[str, ...] = ()
 
     def build(self, robot: RobotSettings) -> "GymEnv":
         require_simulator("gym", robot)
@@ -68,9 +72,12 @@ class GymEnv:
         actions = self._actions = _checked_actions(self._name, env.action_space)
         limit = registered.max_episode_steps if registered else None
         period_s = getattr(env.unwrapped, "dt", None)
+        sensed = _describe(self._name, env.observation_space, made_by.privileged if made_by else ())
+        self._terms = tuple(dict.fromkeys(made_by.reward_terms)) if made_by else ()
+        logged = (ObservationSpec(REWARD_TERM + term, (), role="logged") for term in self._terms)
         self.spec = TaskSpec(
             name=f"gym/{self._name}",
-            observations=_describe(self._name, env.observation_space),
+            observations=(*sensed, *logged),
             action_low=tuple(actions.low.astype(np.float32).ravel().tolist()),
             action_high=tuple(actions.high.astype(np.float32).ravel().tolist()),
             action_shape=None if len(actions.shape) == 1 else tuple(map(int, actions.shape)),
@@ -106,22 +113,27 @@ class GymEnv:
     def reset(self, seed: int) -> Observation:
         with _blaming(self._name):
             answer = self._env.reset(seed=seed)
-        return self._observe(self._unpack(answer, "reset", ("observation", "info"))[0])
+        return self._observe(
+            self._unpack(answer, "reset", ("observation", "info"))[0], [0.0] * len(self._terms)
+        )
 
     def step(self, action: Array) -> StepResult:
         space, total, steps = self._actions, 0.0, 0
         # Rounding the bounds to float32 may have widened them.
         given = np.minimum(np.maximum(action.astype(space.dtype).reshape(space.shape), space.low), space.high)
         terminated = truncated = False
+        terms = [0.0] * len(self._terms)
         while steps < self.spec.action_repeat and not (terminated or truncated):
             with _blaming(self._name):
                 answer = self._env.step(given.copy())
             raw, reward, terminated, truncated, info = self._unpack(answer, "step", _STEP_PARTS)
             total += float(self._array("a reward", reward, (), "float64"))
+            terms = [so_far + self._term(key, info) for key, so_far in zip(self._terms, terms, strict=True)]
             steps += 1
         success = info.get("is_success", info.get("success"))
         success = None if success is None else bool(self._array("a success flag", success, (), "bool"))
-        return StepResult(self._observe(raw), total, bool(terminated), bool(truncated), success, steps=steps)
+        observation = self._observe(raw, terms)
+        return StepResult(observation, total, bool(terminated), bool(truncated), success, steps=steps)
 
     def render(self) -> Array:
         with _blaming(self._name):
@@ -133,8 +145,15 @@ class GymEnv:
     def close(self) -> None:
         self._env.close()
 
-    def _observe(self, raw: Any) -> Observation:
+    def _term(self, key: str, info: Mapping[str, Any]) -> float:
+        if key not in info:
+            hint = choices_hint(key, map(str, info)) if info else "Its info is empty, so leave that out."
+            raise UserError(f"task.reward_terms names {key}, which is not in {self._name}'s info. {hint}")
+        return float(self._array(f"the reward term {key}", info[key], (), "float64"))
+
+    def _observe(self, raw: Any, terms: list[float]) -> Observation:
         values = flatten_keys(raw) if isinstance(raw, Mapping) else {"state": raw}
+        values |= {REWARD_TERM + key: value for key, value in zip(self._terms, terms, strict=True)}
         return {
             entry.key: self._array(
                 f"the observation {entry.key}", values.get(entry.key), entry.shape, entry.dtype
@@ -190,7 +209,9 @@ def _checked_actions(name: str, space: spaces.Space[Any]) -> spaces.Box:
     return space
 
 
-def _describe(name: str, space: spaces.Space[Any]) -> tuple[ObservationSpec, ...]:
+def _describe(
+    name: str, space: spaces.Space[Any], privileged: tuple[str, ...]
+) -> tuple[ObservationSpec, ...]:
     parts: dict[str, Any] = flatten_keys(space) if isinstance(space, spaces.Dict) else {"state": space}
     for key, part in parts.items():
         if not isinstance(part, spaces.Box | spaces.Discrete | spaces.MultiBinary | spaces.MultiDiscrete):
@@ -198,7 +219,13 @@ def _describe(name: str, space: spaces.Space[Any]) -> tuple[ObservationSpec, ...
                 f"{name} observes {key} as {part}, but robotrl needs a Box or a Dict of them. "
                 "Wrap the env in gymnasium.wrappers.FlattenObservation."
             )
-    return tuple(ObservationSpec(key, tuple(map(int, p.shape)), p.dtype.name) for key, p in parts.items())
+    for key in privileged:
+        if key not in parts:
+            raise UserError(
+                f"task.privileged names {key}, which {name} does not observe. {choices_hint(key, parts)}"
+            )
+    entries = (ObservationSpec(key, tuple(map(int, p.shape)), p.dtype.name) for key, p in parts.items())
+    return tuple(replace(entry, role="privileged") if entry.key in privileged else entry for entry in entries)
 
 
 @contextmanager

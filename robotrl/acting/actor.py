@@ -3,17 +3,20 @@
 import math
 import time
 import uuid
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from robotrl.acting.copies import Copies
 from robotrl.acting.gate import Gate
+from robotrl.acting.policy_rows import PolicyRows
 from robotrl.acting.seeds import Seeds
 from robotrl.acting.sinks import Sink
-from robotrl.contracts import Env, MotionStopped, Operator, OperatorInput, StepResult
-from robotrl.data.records import Codec, End, Event, Start, Step, fits_float32, pack_action, seal
+from robotrl.contracts import BatchResult, Env, EnvBatch, MotionStopped, Operator, OperatorInput
+from robotrl.data.records import Codec, End, Event, Start, Step, fits_float32, pack_actions, seal
 from robotrl.data.tally import Outcome, Tally
 from robotrl.errors import UserError
 from robotrl.messages import say
@@ -21,7 +24,7 @@ from robotrl.signals import Stop
 from robotrl.spec import Array, Observation
 
 if TYPE_CHECKING:
-    from robotrl.agents.contracts import Policy, State
+    from robotrl.agents.contracts import Policy
 
 # Gives the newest policy and its version. Asked between steps, so weights never change within one.
 PolicySource = Callable[[], tuple["Policy", int]]
@@ -45,16 +48,14 @@ class Identity:
 @dataclass
 class _Episode:
     id: bytes
-    observation: Observation
-    executed: Array  # the last action taken, in [-1, 1]
-    rng: np.random.Generator
-    state: "State | None" = None
+    env: int  # its row in the batch
     position: int = 0
+    env_steps: int = 0
     success: bool | None = None
 
 
 class Actor:
-    """With no policy, the operator demonstrates."""
+    """With no policy, the operator demonstrates. A `batch` of the same task is stepped in place of `env`."""
 
     def __init__(
         self,
@@ -69,16 +70,23 @@ class Actor:
         stop: Stop | None = None,
         enable_motion: bool = False,
         after_step: Callable[[], None] | None = None,
+        batch: EnvBatch | None = None,
+        episode_steps: int | None = None,
     ) -> None:
+        if batch and (env.interlock or operator):
+            raise ValueError("a real robot or an operator works with one env, never with a batch")
         self._env, self._policy, self._sink, self._seeds = env, policy, sink, seeds
         self._operator, self._explore, self._after_step = operator, explore, after_step
-        self._identity = identity
+        self._identity, self._episode_steps = identity, episode_steps
+        self._spec, self._envs = env.spec, batch or Copies([env])
+        self._rows = PolicyRows(self._envs.size, env.spec.action_size)
         self.stop = stop or Stop()
         self._gate = Gate(env.interlock, operator, sink, self.stop, enable_motion)
         self._codec = Codec(env.spec)
-        self._checked = [e.key for e in env.spec.observations if e.role != "logged" and "float" in e.dtype]
+        self._checked = [entry.key for entry in env.spec.observations if entry.must_be_finite]
         self._empty_episodes = 0
-        self._outcome: Outcome | None = None
+        self._running: dict[int, _Episode] = {}
+        self._outcomes: deque[Outcome] = deque()
         self.tally = Tally(env.spec)
         self.late_steps = 0
         # Planning within its limit delays a command on purpose, so it makes no step late.
@@ -90,31 +98,49 @@ class Actor:
             pass
 
     def episode(self, steps: int | None = None) -> Outcome | None:
-        """Run one episode. None means that it is time to stop."""
-        self._outcome = None
+        """Run until an episode ends; those of other envs stay open. None means that it is time to stop."""
         try:
-            while self._outcome is None and not self._enough(steps) and self._gate.open_for_episode():
-                episode = self._start()
-                try:
-                    while episode is not None and self._outcome is None:
-                        self._advance(episode, steps)
-                except Exception as error:
-                    self._hold()
-                    if episode is not None and self._outcome is None:
-                        self._emit(episode, End("fault", episode.success, str(error)))
-                    raise
+            while not self._outcomes and self._fill(steps):
+                self._advance(steps)
+        except BaseException as error:
+            self._hold()
+            # Dropped first, so that a later call must pass the gate and reset, whatever fails next.
+            broken, self._running = self._running.values(), {}
+            if isinstance(error, Exception):
+                self._emit([(e, End("fault", e.success, str(error))) for e in broken])
+            self._outcomes.clear()
+            raise
         finally:
             self._hold()
-        return self._outcome
+        return self._outcomes.popleft() if self._outcomes else None
 
-    def _enough(self, steps: int | None) -> bool:
-        return (steps is not None and self.tally.env_steps >= steps) or self._gate.closed_for_good()
+    def _wanted(self, steps: int | None) -> int:
+        """How many envs should take the next step: all, but for a run's last few steps."""
+        if self._gate.closed_for_good():
+            return 0
+        left = math.inf if steps is None else -((self.tally.env_steps - steps) // self._spec.action_repeat)
+        return int(max(0, min(self._envs.size, left)))
 
-    def _start(self) -> _Episode | None:
-        seed = self._seeds.next()
+    def _fill(self, steps: int | None) -> bool:
+        """Starts episodes in idle envs. False if none is running, and none may start."""
+        while (room := self._wanted(steps) - len(self._running)) > 0 and self._gate.open_for_episode():
+            starts: list[tuple[_Episode, Event]] = []
+            observations = {}
+            for index in [index for index in range(self._envs.size) if index not in self._running][:room]:
+                seed = self._seeds.next()
+                if (observation := self._reset(index, seed)) is not None:
+                    observations[index] = observation
+                    starts.append((_Episode(uuid.uuid4().bytes, index), self._start(observation, seed)))
+            if observations:
+                self._rows.restart(observations, seed)
+                self._emit(starts)
+                self._running |= {episode.env: episode for episode, _ in starts}
+        return bool(self._running)
+
+    def _reset(self, index: int, seed: int) -> Observation | None:
         try:
             with self.stop.at_once():
-                observation = self._env.reset(seed)
+                observation = self._envs.reset(index, seed)
         except KeyboardInterrupt:
             self.stop.set()
             return None
@@ -129,10 +155,11 @@ class Actor:
             self._operator.reset(seed)
             if not self._gate.forget_stale_buttons():
                 return None
-        executed = np.zeros(self._env.spec.action_size, np.float32)
-        episode = _Episode(uuid.uuid4().bytes, observation, executed, np.random.default_rng([seed, 1]))
+        return observation
+
+    def _start(self, observation: Observation, seed: int) -> Start:
         identity = self._identity()
-        start = Start(
+        return Start(
             self._codec.pack(observation),
             source="online" if self._policy else "demonstration",
             operator=self._operator.kind if self._operator else None,
@@ -143,100 +170,150 @@ class Actor:
             reset_s=float(self._env.reset_seconds),
             captured_at=time.time(),
         )
-        self._emit(episode, start)
-        return episode
 
-    def _advance(self, episode: _Episode, steps: int | None) -> None:
-        spec = self._env.spec
+    def _advance(self, steps: int | None) -> None:
+        """One decision in each running episode."""
+        spec, rows = self._spec, self._rows
         self._gate.pace_for_person(spec.action_repeat / spec.rate_hz if spec.rate_hz else 0.0)
         obstacle = self._gate.open_for_step()
-        given = self._operator.poll(episode.observation) if self._operator else _IDLE
-        if given.stop:
-            self.stop.set()
-        if given.discard:
-            return self._end(episode, End("discarded"))
-        if given.fault:
-            self._gate.note_device_lost()
-            return self._end(episode, End("fault", episode.success, given.fault))
-        if self._enough(steps):
-            return self._end(episode, End("stopped", episode.success))
-        if obstacle:
-            return self._end(episode, End("paused", episode.success, obstacle))
+        given = self._operator.poll(_row(rows.observation, 0)) if self._operator else _IDLE
+        self._end_interrupted(given, obstacle, steps)
+        if not self._running:
+            return
 
         asked_at = time.monotonic()
-        proposal, version = self._propose(episode)
-        planned = (episode.state or {}).get("planned")
+        proposals, version = self._propose()
         planning_s = min(time.monotonic() - asked_at, self._planning_limit_s)
-        chosen = given.action if given.action is not None else proposal
+        chosen = np.asarray(given.action)[None] if given.action is not None else proposals
         if chosen is None:
-            chosen = np.zeros(spec.action_size)
+            chosen = np.zeros(rows.executed.shape)
         if not np.isfinite(chosen).all():
-            return self._end(episode, End("invalid", episode.success, "the action is not finite"))
-        action = spec.to_env_units(chosen)
+            self._end_invalid(lambda env: np.isfinite(chosen[env]).all(), "the action is not finite")
+            if not self._running:
+                return
+        actions = spec.to_env_units(chosen)
+        active = np.zeros(self._envs.size, bool)
+        active[list(self._running)] = True
         commanded_at = time.time()
-        result = self._env.step(action)
-        if not (
-            self._finite(result.observation) and math.isfinite(result.reward) and abs(result.reward) < 1e38
-        ):
-            detail = "the env returned an observation or reward that is not finite (NaN or infinity)"
-            return self._end(episode, End("invalid", episode.success, detail))
-
-        judged = given.success or given.failure
-        step = Step(
-            self._codec.pack(result.observation),
-            pack_action(action),
-            reward=float(given.success) if judged else float(result.reward),
-            terminated=judged or result.terminated,
-            intervened=proposal is not None and given.action is not None,
-            proposal=None if proposal is None else pack_action(spec.to_env_units(proposal)),
-            policy_version=version,
-            env_steps=result.steps,
-            commanded_at=commanded_at,
-            captured_at=time.time(),
-            planned=None if planned is None else float(planned[0]),
-        )
-        episode.observation, episode.executed = result.observation, spec.to_unit_range(action)
-        episode.success = given.success if judged else result.success
-        if episode.position == _SUSPICIOUSLY_LONG and spec.horizon is None:
-            say(
-                f"warning: this episode has lasted {_SUSPICIOUSLY_LONG:,} steps, and the task states no time "
-                "limit. For a Gymnasium env, set task.kwargs.max_episode_steps."
+        result = self._envs.step(actions, active)
+        if not (self._finite(result.observation) and all(map(_fits, result.rewards))):
+            self._end_invalid(
+                lambda env: self._finite(_row(result.observation, env)) and _fits(result.rewards[env]),
+                "the env returned an observation or reward that is not finite (NaN or infinity)",
             )
+            if not self._running:
+                return
+
+        rows.observation, rows.executed = result.observation, spec.to_unit_range(actions)
         self._empty_episodes = 0
         self.late_steps += (result.late_s - planning_s) * (spec.rate_hz or 0) > LATE_SHARE_OF_PERIOD
-        if end := _ending(step, result, episode.success):
-            self._end(episode, end, step)
-        else:
-            self._emit(episode, step)
+        self._settle(self._events(given, proposals, version, actions, commanded_at, result))
         if self._after_step:
             self._after_step()
 
-    def _propose(self, episode: _Episode) -> tuple[Array | None, int | None]:
+    def _end_interrupted(self, given: OperatorInput, obstacle: str | None, steps: int | None) -> None:
+        running = list(self._running.values())
+        if given.stop:
+            self.stop.set()
+        if given.discard:
+            self._settle([(e, End("discarded")) for e in running])
+        elif given.fault:
+            self._gate.note_device_lost()
+            self._settle([(e, End("fault", e.success, given.fault)) for e in running])
+        elif surplus := running[self._wanted(steps) :]:
+            self._settle([(e, End("stopped", e.success)) for e in surplus])
+        elif obstacle:
+            self._settle([(e, End("paused", e.success, obstacle)) for e in running])
+
+    def _end_invalid(self, is_sound: Callable[[int], object], why: str) -> None:
+        running = self._running.values()
+        self._settle([(e, End("invalid", e.success, why)) for e in running if not is_sound(e.env)])
+
+    def _propose(self) -> tuple[Array | None, int | None]:
         if self._policy is None:
             return None, None
         policy, version = self._policy()
         self._planning_limit_s = getattr(policy, "time_limit_s", None) or 0.0
-        state = policy.initial_state(1) if episode.state is None else episode.state
-        observation = {key: value[None] for key, value in episode.observation.items()}
-        actions, episode.state = policy.step(
-            observation, episode.executed[None], state, explore=self._explore, rng=episode.rng
-        )
-        return actions[0], version
+        return self._rows.propose(policy, self._explore), version
 
-    def _end(self, episode: _Episode, end: End, *last: Step) -> None:
-        self._hold()
-        # The last step and the end are committed together.
-        self._emit(episode, *last, end)
-        if end.detail and episode.position == 2:
-            self._note_empty_episode(end.detail)
-        elif end.detail:
-            say(f"episode ended early: {end.detail}")
+    def _events(
+        self,
+        given: OperatorInput,
+        proposals: Array | None,
+        version: int | None,
+        actions: Array,
+        commanded_at: float,
+        result: BatchResult,
+    ) -> list[tuple[_Episode, Event]]:
+        """Each running episode's step, and its end if it has one."""
+        observations, executed = self._codec.pack_rows(result.observation), pack_actions(actions)
+        proposed = None if proposals is None else pack_actions(self._spec.to_env_units(proposals))
+        judged, planned = given.success or given.failure, self._rows.state.get("planned")
+        captured_at = time.time()
+        events: list[tuple[_Episode, Event]] = []
+        for env, episode in self._running.items():
+            step = Step(
+                observations[env],
+                executed[env],
+                reward=float(given.success) if judged else result.rewards[env],
+                terminated=judged or result.terminated[env],
+                intervened=proposed is not None and given.action is not None,
+                proposal=None if proposed is None else proposed[env],
+                policy_version=version,
+                env_steps=result.steps[env],
+                commanded_at=commanded_at,
+                captured_at=captured_at,
+                planned=None if planned is None else float(planned[env]),
+            )
+            episode.env_steps += step.env_steps
+            episode.success = given.success if judged else result.success[env]
+            events.append((episode, step))
+            if end := self._ending(episode, step, result):
+                events.append((episode, end))
+            if episode.position == _SUSPICIOUSLY_LONG and self._spec.horizon is None:
+                say(
+                    f"warning: this episode has lasted {_SUSPICIOUSLY_LONG:,} steps, and the task states no "
+                    "time limit. For a Gymnasium env, set task.kwargs.max_episode_steps."
+                )
+        return events
 
-    def _emit(self, episode: _Episode, *events: Event) -> None:
-        self._sink.put([seal(episode.id, episode.position + i, event) for i, event in enumerate(events)])
-        episode.position += len(events)
-        for event in events:
-            self._outcome = self.tally.add(episode.id, event)
+    def _ending(self, episode: _Episode, step: Step, result: BatchResult) -> End | None:
+        if step.terminated:
+            return End("terminated", episode.success)
+        if fault := result.faults[episode.env]:
+            return End("fault", episode.success, fault)
+        if result.truncated[episode.env]:
+            return End("time_limit", episode.success)
+        if self._episode_steps and episode.env_steps >= self._episode_steps:
+            # It was not given the time to succeed, so it has not failed either.
+            return End("time_limit", episode.success or None)
+        return None
+
+    def _settle(self, events: list[tuple[_Episode, Event]]) -> None:
+        """A robot is held before anything else is done about an episode's end."""
+        ends = [(episode, event) for episode, event in events if isinstance(event, End)]
+        if ends:
+            self._hold()
+        self._emit(events)
+        for episode, end in ends:
+            if end.detail and episode.position == 2:
+                self._note_empty_episode(end.detail)
+            elif end.detail:
+                say(f"episode ended early: {end.detail}")
+
+    def _emit(self, events: list[tuple[_Episode, Event]]) -> None:
+        """They are committed together. An episode has one event, or its last step and then its end."""
+        records, previous = [], None
+        for episode, event in events:
+            records.append(seal(episode.id, episode.position + (episode is previous), event))
+            previous = episode
+        if records:
+            self._sink.put(records)
+        for episode, event in events:
+            episode.position += 1
+            if outcome := self.tally.add(episode.id, event):
+                self._outcomes.append(outcome)
+                self._running.pop(episode.env, None)
 
     def _note_empty_episode(self, why: str) -> None:
         self._hold()
@@ -255,9 +332,9 @@ class Actor:
             self._env.interlock.hold()
 
 
-def _ending(step: Step, result: StepResult, success: bool | None) -> End | None:
-    if step.terminated:
-        return End("terminated", success)
-    if result.fault:
-        return End("fault", success, result.fault)
-    return End("time_limit", success) if result.truncated else None
+def _row(observation: Observation, env: int) -> Observation:
+    return {key: rows[env] for key, rows in observation.items()}
+
+
+def _fits(reward: float) -> bool:
+    return abs(reward) < 1e38

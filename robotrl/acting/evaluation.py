@@ -72,7 +72,9 @@ def evaluate(
         if outcome.end and outcome.end.reason not in ("stopped", "discarded"):
             outcomes.append(outcome)
     line.finish()
-    return summarise(outcomes) | actor.tally.planning
+    # A task may measure more of its own episodes, such as a tracking error.
+    measures = rig.env.measures() if hasattr(rig.env, "measures") else {}
+    return summarise(outcomes) | actor.tally.planning | ({"measures": measures} if measures else {})
 
 
 def summarise(outcomes: list[Outcome]) -> dict[str, Any]:
@@ -98,6 +100,8 @@ def describe(result: dict[str, Any]) -> str:
     if not result["episodes"]:
         return "no episode finished"
     text = "{episodes} episodes: return {return_mean:.2f}, {steps_mean:.1f} steps each".format(**result)
+    for name, value in result.get("measures", {}).items():
+        text += "" if value is None else f", {name} {value:.3g}"
     if planning := planning_text(result):
         text += f", {planning}"
     if result["success_rate"] is None:

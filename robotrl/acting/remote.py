@@ -21,7 +21,7 @@ from robotrl.messages import Reminder, say
 from robotrl.progress import ProgressLine, progress_text
 from robotrl.signals import Stop
 
-# Decisions that a simulated actor may run ahead of the learner's updates.
+# Decisions in each of its envs that a simulated actor may run ahead of the learner's updates.
 MAX_LEAD = 16
 # After a stop was asked for, how long a live learner gets to take the rest.
 _FAREWELL_S = 3.0
@@ -47,6 +47,7 @@ class Uplink:
         self, address: Address, spool: Spool, rig: Rig, options: Options, *, accept_store: bool = False
     ) -> None:
         self._spool, self._real = spool, rig.real
+        self._max_lead = MAX_LEAD * (rig.batch.size if rig.batch else 1)
         self.weights = WeightSwap(
             spool.folder / "policy",
             rig.env.spec,
@@ -65,7 +66,7 @@ class Uplink:
         news = self.client.news
         if news is None or not self.weights.ready:
             return self.client.trouble or "waiting for the learner's first policy, which it may be compiling"
-        if not self._real and news.backlog + self._spool.pending_steps >= MAX_LEAD:
+        if not self._real and news.backlog + self._spool.pending_steps >= self._max_lead:
             return self.client.trouble or "waiting for the learner to catch up with its updates"
         return self._writer.blocked()
 
@@ -132,6 +133,8 @@ def act_for_learner(
             stop=stop,
             enable_motion=enable_motion,
             after_step=line.refresh,
+            batch=rig.batch,
+            episode_steps=config.options.episode_steps,
         )
         actor.run(steps)
         if uplink.finished():

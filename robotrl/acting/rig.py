@@ -3,12 +3,14 @@
 import gc
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from robotrl.acting.copies import Copies
 from robotrl.config.schema import Config
-from robotrl.contracts import Env, Operator
+from robotrl.contracts import Env, EnvBatch, Operator
+from robotrl.errors import UserError
 from robotrl.messages import say
 
 # By default another thread may keep the interpreter for 5 ms, half a period at 100 Hz.
@@ -21,6 +23,8 @@ class Rig:
     operator: Operator | None
     # The `task` and `robot` settings, stored with data and policies so the env can be built again.
     origin: dict[str, Any]
+    # With `envs` above 1, what the actor steps in place of `env`.
+    batch: EnvBatch | None = None
 
     @property
     def real(self) -> bool:
@@ -28,9 +32,12 @@ class Rig:
 
 
 @contextmanager
-def open_rig(config: Config, *, demonstrating: bool = False) -> Iterator[Rig]:
+def open_rig(config: Config, *, demonstrating: bool = False, envs: int = 1) -> Iterator[Rig]:
     """Moves nothing."""
     task, robot, teleop = config.task_settings(), config.robot_settings(), config.teleop_settings()
+    if envs > 1 and (teleop or not robot.simulated):
+        single = "a teleop steers" if teleop else "a real robot is"
+        raise UserError(f"envs={envs} runs that many simulations at once, but {single} one env. Set envs=1.")
     with ExitStack() as stack:
         env = task.build(robot)
         stack.callback(env.close)
@@ -41,7 +48,12 @@ def open_rig(config: Config, *, demonstrating: bool = False) -> Iterator[Rig]:
                 say(help_text)
         if env.interlock:
             stack.enter_context(punctual())
-        yield Rig(env, operator, config.resolved("task", "robot"))
+        batch = None
+        if envs > 1 and hasattr(task, "build_batch"):
+            batch = task.build_batch(envs)
+        elif envs > 1:
+            batch = Copies([env, *(stack.enter_context(closing(task.build(robot))) for _ in range(envs - 1))])
+        yield Rig(env, operator, config.resolved("task", "robot"), batch)
 
 
 @contextmanager

@@ -44,7 +44,7 @@ class MlpPolicy(nn.Module):
         if images := [entry.key for entry in spec.images if entry.role == "policy"]:
             raise UserError(
                 f"this agent learns from vectors, but the task shows it images ({', '.join(images)}). "
-                "Leave task.pixels off, or observe the env's state."
+                "Use agent=tdmpc2 or agent=dreamer, or leave task.pixels off."
             )
         if not 1 <= len(architecture.hidden) <= MAX_LAYERS:
             raise UserError(f"agent.hidden needs 1 to {MAX_LAYERS} widths, such as [256,256].")
@@ -53,8 +53,10 @@ class MlpPolicy(nn.Module):
         self.observation_size = spec.vector_size("policy")
         self.history_size = architecture.action_history * spec.action_size
         self.normaliser = Normaliser(self.observation_size, unscaled=self.history_size)
-        inputs = self.observation_size + self.history_size
-        self.network = Mlp(inputs, architecture.hidden, 2 * spec.action_size, architecture.layer_norm)
+        self.input_size = self.observation_size + self.history_size
+        self.network = Mlp(
+            self.input_size, architecture.hidden, 2 * spec.action_size, architecture.layer_norm
+        )
         # On until the first update. It travels with the weights, so a remote actor warms up the same way.
         self.register_buffer("explores_uniformly", torch.tensor(True))
         is_gripper = torch.tensor([entry in spec.gripper_entries for entry in range(spec.action_size)])

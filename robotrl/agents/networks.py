@@ -21,7 +21,7 @@ class StackedLinear(nn.Module):
         self.weight = nn.Parameter(torch.empty(members, inputs, outputs).uniform_(-bound, bound))
         self.bias = nn.Parameter(torch.empty(members, 1, outputs).uniform_(-bound, bound))
 
-    def forward(self, x: Tensor, members: Tensor | None = None) -> Tensor:
+    def forward(self, x: Tensor, members: Tensor | slice | None = None) -> Tensor:
         weight, bias = (
             (self.weight, self.bias) if members is None else (self.weight[members], self.bias[members])
         )
@@ -42,7 +42,7 @@ class EnsembleMlp(nn.Module):
         self.hidden = nn.ModuleList(StackedLinear(members, *sizes) for sizes in pairwise([inputs, *hidden]))
         self.head = StackedLinear(members, hidden[-1], outputs)
 
-    def forward(self, x: Tensor, members: Tensor | None = None) -> Tensor:
+    def forward(self, x: Tensor, members: Tensor | slice | None = None) -> Tensor:
         for layer in self.hidden:
             x = _activate(layer(x, members), self.layer_norm)
         return self.head(x, members)

@@ -13,7 +13,7 @@ def default_discount(spec: TaskSpec) -> float:
 
 
 def n_step_return(
-    rewards: Tensor, terminated: Tensor, valid: Tensor, discount: float
+    rewards: Tensor, terminated: Tensor, valid: Tensor, discount: float | Tensor
 ) -> tuple[Tensor, Tensor]:
     """The discounted reward of each window, and the weight of the value at its last observation.
 

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from robotrl.agents.contracts import Metrics, Schedule, Setup
-from robotrl.agents.mlp_policy import MlpArchitecture, MlpPolicy, Width
+from robotrl.agents.mlp_policy import HistoryLength, MlpArchitecture, MlpPolicy, Width
 from robotrl.agents.networks import EnsembleMlp, Normaliser
 from robotrl.agents.optimiser import Adam, follow
 from robotrl.agents.returns import RewardScale, default_discount, n_step_return
@@ -30,6 +30,7 @@ Few = Annotated[int, msgspec.Meta(ge=1, le=100)]
 class RlpdSettings:
     hidden: tuple[Width, ...] = (256, 256)
     layer_norm: bool = True
+    action_history: HistoryLength = 0
     critics: Few = 2
     target_critics: Few = 2
     normalise_observations: bool = True
@@ -54,6 +55,7 @@ class RlpdSettings:
     FIXED = (
         "hidden",
         "layer_norm",
+        "action_history",
         "critics",
         "normalise_observations",
         "normalise_rewards",
@@ -78,7 +80,12 @@ class Rlpd(nn.Module):
         self.settings = settings
         self.discount = default_discount(spec) if settings.discount is None else settings.discount
         self.sampling = Sampling(
-            settings.batch_size, settings.n_step, True, settings.prior_share, settings.intervention_share
+            settings.batch_size,
+            settings.n_step,
+            True,
+            settings.prior_share,
+            settings.intervention_share,
+            action_history=settings.action_history,
         )
         self.schedule = (
             Schedule(settings.update_ratio, 0, settings.pretrain_updates)
@@ -86,10 +93,11 @@ class Rlpd(nn.Module):
             else Schedule(settings.update_ratio, settings.warmup_steps)
         )
 
-        self.policy = MlpPolicy(spec, MlpArchitecture(settings.hidden, settings.layer_norm))
+        architecture = MlpArchitecture(settings.hidden, settings.layer_norm, settings.action_history)
+        self.policy = MlpPolicy(spec, architecture)
         self.privileged_normaliser = Normaliser(spec.vector_size("privileged"))
         self.reward_scale = RewardScale(self.discount)
-        inputs = spec.vector_size("policy") + spec.vector_size("privileged") + spec.action_size
+        inputs = self.policy.input_size + spec.vector_size("privileged") + spec.action_size
         self.critic = EnsembleMlp(settings.critics, inputs, settings.hidden, 1, settings.layer_norm)
         self.target = copy.deepcopy(self.critic).requires_grad_(False)
         self.temperature = nn.ParameterDict({"log": torch.tensor(math.log(settings.initial_temperature))})

@@ -36,7 +36,7 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
 
         with (
             torch_threads(config.options.threads),
-            open_rig(config) as rig,
+            open_rig(config, envs=config.options.envs) as rig,
             closing(open_spool(arguments.spool, rig)) as spool,
         ):
             flags = {"accept_store": arguments.accept_store, "enable_motion": arguments.enable_motion}

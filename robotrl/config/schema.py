@@ -1,5 +1,6 @@
 """The settings of a command: a few of its own, and one group each for agent, task, robot and teleop."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
@@ -7,6 +8,7 @@ import msgspec
 
 from robotrl.config.settings import (
     Count,
+    Fraction,
     NonNegative,
     Positive,
     PositiveCount,
@@ -35,11 +37,30 @@ class WandbSettings:
 
 
 @dataclass(frozen=True)
+class Ramp:
+    """The share of a reward term that training counts. It grows by `factor` every `interval` steps."""
+
+    start: Fraction
+    factor: Annotated[float, msgspec.Meta(ge=1)] = 1.0
+    interval: PositiveCount = 100_000
+
+    def share(self, steps: int) -> float:
+        """Never more than all of it."""
+        growth = steps // self.interval * math.log(self.factor)
+        return math.exp(min(math.log(self.start) + growth, 0)) if self.start else 0.0
+
+
+@dataclass(frozen=True)
 class Options:
     seed: Annotated[int, msgspec.Meta(ge=0, lt=2**62)] = 0
     steps: Count | None = None
     run: str | None = None
     demos: str | None = None
+    # For `train` and `actor`: the envs that step together, and a time limit shorter than the task's.
+    envs: Annotated[int, msgspec.Meta(ge=1, le=4096)] = 1
+    episode_steps: PositiveCount | None = None
+    # By the name of a reward term.
+    curriculum: dict[str, Ramp] = field(default_factory=dict)
     device: str = "auto"
     compile: bool | Literal["auto"] = "auto"
     threads: Annotated[int, msgspec.Meta(ge=1, le=1024)] = 1
@@ -49,6 +70,13 @@ class Options:
     log_interval: PositiveCount = 100
     replay: ReplaySettings = field(default_factory=ReplaySettings)
     wandb: WandbSettings = field(default_factory=WandbSettings)
+
+    def __post_init__(self) -> None:
+        if self.replay.capacity < 4 * self.envs:
+            raise UserError(
+                f"replay.capacity={self.replay.capacity} is too small to hold consecutive steps of "
+                f"envs={self.envs}. Make it at least {4 * self.envs}."
+            )
 
 
 @dataclass(frozen=True)

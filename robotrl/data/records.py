@@ -1,6 +1,7 @@
 """The immutable pieces of an episode: a start, its steps, and an end. See docs/formats.md."""
 
 import zlib
+from collections.abc import Callable, Sequence
 from typing import Annotated, Literal
 
 import msgspec
@@ -112,15 +113,30 @@ class Codec:
         self._checked = [
             (index, np.dtype(entry.dtype))
             for index, entry in enumerate(spec.observations)
-            if entry.role != "logged" and np.dtype(entry.dtype).kind == "f"
+            if entry.must_be_finite
         ]
 
     def pack(self, observation: Observation) -> list[bytes]:
         return [np.asarray(observation[key], dtype).tobytes() for key, dtype, _ in self._entries]
 
+    def pack_rows(self, observations: Observation) -> list[list[bytes]]:
+        """`pack` for arrays with one row for each env."""
+        parts = [_row_bytes(np.asarray(observations[key], dtype)) for key, dtype, _ in self._entries]
+        return list(map(list, zip(*parts, strict=True)))
+
     def unpack(self, parts: list[bytes]) -> dict[str, Array]:
         pairs = zip(self._entries, parts, strict=True)
         return {key: np.frombuffer(part, dtype).reshape(shape) for (key, dtype, shape), part in pairs}
+
+    def reader(self, keys: Sequence[str]) -> Callable[[list[bytes]], Array]:
+        """Makes a function from a packed observation to these entries, flat in one float32 vector."""
+        places = {key: (index, dtype) for index, (key, dtype, _) in enumerate(self._entries)}
+        wanted = [places[key] for key in keys]
+        if all(dtype == np.float32 for _, dtype in wanted):
+            return lambda parts: np.frombuffer(b"".join([parts[index] for index, _ in wanted]), np.float32)
+        return lambda parts: np.concatenate(
+            [np.frombuffer(parts[index], dtype) for index, dtype in wanted], dtype=np.float32
+        )
 
     def check(self, record: Record) -> Event:
         """Unseal a record from outside, and refuse one that would poison training."""
@@ -148,6 +164,15 @@ def fits_float32(values: Array) -> bool:
 
 def pack_action(action: Array) -> bytes:
     return np.asarray(action, np.float32).tobytes()
+
+
+def pack_actions(actions: Array) -> list[bytes]:
+    return _row_bytes(np.asarray(actions, np.float32))
+
+
+def _row_bytes(rows: Array) -> list[bytes]:
+    whole, size = rows.tobytes(), rows.nbytes // len(rows)
+    return [whole[row * size : (row + 1) * size] for row in range(len(rows))]
 
 
 def unpack_action(packed: bytes) -> Array:

@@ -1,5 +1,6 @@
 """Replay: a view of stored episodes in memory, from which windows of steps are sampled."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,13 +8,14 @@ import torch
 
 from robotrl.data.batch import Batch, Sampling
 from robotrl.data.records import Codec, End, Event, Start, Step, unpack_action
-from robotrl.spec import Array, TaskSpec
+from robotrl.spec import REWARD_TERM, Array, TaskSpec
 
 _BOOKKEEPING_BYTES = 72
 
 
-def bytes_per_slot(spec: TaskSpec) -> int:
-    numbers = spec.vector_size("policy") + spec.vector_size("privileged") + spec.action_size
+def bytes_per_slot(spec: TaskSpec, action_history: int = 0, terms: int = 0) -> int:
+    numbers = spec.vector_size("policy") + spec.vector_size("privileged")
+    numbers += (1 + action_history) * spec.action_size + terms
     return 4 * numbers + sum(entry.size for entry in spec.images) + _BOOKKEEPING_BYTES
 
 
@@ -54,18 +56,35 @@ class Replay:
     and the link back to it is cut, so no link ever dangles. Pinned slots are never evicted.
     """
 
-    def __init__(self, spec: TaskSpec, capacity: int, pinned: int = 0) -> None:
+    def __init__(
+        self,
+        spec: TaskSpec,
+        capacity: int,
+        pinned: int = 0,
+        action_history: int = 0,
+        terms: Sequence[str] = (),
+    ) -> None:
+        """`terms` are those of the reward that `term_shares` will weigh."""
         self._spec = spec
         self._codec = Codec(spec)
         self._capacity, self._pinned = capacity, pinned
         self._pinned_used = self._ring_used = 0
         slots = pinned + capacity
-        self._vector_keys = [entry.key for role in ("policy", "privileged") for entry in spec.vectors(role)]
+        keys = [entry.key for role in ("policy", "privileged") for entry in spec.vectors(role)]
+        self._read_vector = self._codec.reader(keys)
+        self._read_terms = self._codec.reader([REWARD_TERM + name for name in terms])
+        self._action_history = action_history
         self._state_size = spec.vector_size("policy")
-        self._vectors = np.zeros((slots, self._state_size + spec.vector_size("privileged")), np.float32)
+        # A slot has its own copy of the history: following links would slow every sample, and fail at the
+        # oldest slots.
+        self._states = np.zeros((slots, self._state_size + action_history * spec.action_size), np.float32)
+        self._privileged = np.zeros((slots, spec.vector_size("privileged")), np.float32)
         self._images = {entry.key: np.zeros((slots, *entry.shape), np.uint8) for entry in spec.images}
         self._actions = np.zeros((slots, spec.action_size), np.float32)
         self._rewards = np.zeros(slots, np.float32)
+        self._terms = np.zeros((slots, len(terms)), np.float32)
+        # How much of each term sampled rewards hold, for old steps and new alike.
+        self.term_shares = np.ones(len(terms), np.float32)
         self._terminated = np.zeros(slots, np.float32)
         self._next = np.zeros(slots, np.int32)  # a slot that no step leaves links to itself
         self._previous = np.zeros(slots, np.int32)  # and so does one that no step reaches
@@ -97,7 +116,7 @@ class Replay:
                     self._forget(slot)
             return None
         slot = self._claim_slot(demonstration)
-        self._write_observation(slot, number, event)
+        vector = self._write_observation(slot, number, event)
         tail = self._tails.get(number)
         # After a gap, a step only gives the observation from which the next one leaves.
         if isinstance(event, Step) and tail is not None and tail.position == position - 1:
@@ -105,9 +124,10 @@ class Replay:
             if position == 1:
                 (self._demonstration_starts if demonstration else self._online_starts).add(tail.slot)
         self._tails[number] = _Tail(slot, position)
-        return self._vectors[slot]
+        return vector
 
     def sample(self, sampling: Sampling, rng: np.random.Generator) -> Batch:
+        assert sampling.action_history == self._action_history
         starts, prior_count = self._draw(sampling, rng)
         path = np.empty((len(starts), sampling.window + 1), np.intp)
         path[:, 0] = starts
@@ -118,7 +138,6 @@ class Replay:
             self._chain(path, valid, rng)
         left = path[:, :-1]
         observed = path[:, :: sampling.window] if sampling.endpoints_only else path
-        vectors = self._vectors.take(observed, axis=0)
         filmed = observed
         for _ in range(sampling.image_history):
             filmed = np.column_stack([self._previous.take(filmed[:, 0]), filmed])
@@ -127,13 +146,11 @@ class Replay:
         prior[:prior_count] = 1
         tensor = torch.from_numpy
         return Batch(
-            state=tensor(np.ascontiguousarray(vectors[..., : self._state_size])),
-            privileged=tensor(np.ascontiguousarray(vectors[..., self._state_size :])),
+            state=tensor(self._states.take(observed, axis=0)),
+            privileged=tensor(self._privileged.take(observed, axis=0)),
             images={key: tensor(frames.take(filmed, axis=0)) for key, frames in self._images.items()},
             actions=tensor(self._actions.take(left, axis=0)),
-            rewards=tensor(
-                self._spread_rewards(left, spread) * valid if spread else self._rewards.take(left)
-            ),
+            rewards=tensor(self._spread_rewards(left, spread) * valid if spread else self._rewards_at(left)),
             terminated=tensor(self._terminated.take(left)),
             valid=tensor(valid.astype(np.float32)),
             prior=tensor(prior),
@@ -151,9 +168,15 @@ class Replay:
                 slot = starts.draw(1, rng)[0] if following == slot and starts.size else following
                 path[row, step + 1] = slot
 
+    def _rewards_at(self, slots: Array) -> Array:
+        rewards = self._rewards.take(slots)
+        if len(self.term_shares):
+            rewards += self._terms.take(slots.ravel(), axis=0).dot(self.term_shares - 1).reshape(slots.shape)
+        return rewards
+
     def _spread_rewards(self, slots: Array, weights: tuple[float, ...]) -> Array:
         """A share that would fall outside its episode stays where it is, so each return is unchanged."""
-        reach, own = len(weights) // 2, self._rewards.take(slots)
+        reach, own = len(weights) // 2, self._rewards_at(slots)
         total = own.copy()
         for links, direction in ((self._next, 1), (self._previous, -1)):
             other, inside = slots, np.ones(slots.shape, bool)
@@ -161,7 +184,7 @@ class Replay:
                 other, before = links.take(other), other
                 inside &= (other != before) & (self._next.take(other) != other)
                 given, taken = weights[reach + direction * distance], weights[reach - direction * distance]
-                total += inside * (taken * self._rewards.take(other) - given * own)
+                total += inside * (taken * self._rewards_at(other) - given * own)
         return total
 
     def _draw(self, sampling: Sampling, rng: np.random.Generator) -> tuple[Array, int]:
@@ -199,18 +222,26 @@ class Replay:
         for slots in (self._demonstration_starts, self._online_starts):
             slots.discard(slot)
 
-    def _write_observation(self, slot: int, number: int, event: Start | Step) -> None:
-        observation = self._codec.unpack(event.observation)
-        if self._vector_keys:
-            self._vectors[slot] = np.concatenate([observation[key].ravel() for key in self._vector_keys])
-        for key, frames in self._images.items():
-            frames[slot] = observation[key]
+    def _write_observation(self, slot: int, number: int, event: Start | Step) -> Array:
+        vector, size = self._read_vector(event.observation), self._state_size
+        self._states[slot, :size], self._privileged[slot] = vector[:size], vector[size:]
+        if self._images:
+            observation = self._codec.unpack(event.observation)
+            for key, frames in self._images.items():
+                frames[slot] = observation[key]
+        self._states[slot, size:] = self._terms[slot] = 0
         self._actions[slot] = self._rewards[slot] = self._terminated[slot] = self._taught[slot] = 0
         self._next[slot] = self._previous[slot] = slot
         self._episode_number[slot] = number
+        return vector
 
     def _link(self, slot: int, following: int, step: Step, demonstration: bool) -> None:
-        self._actions[slot] = self._spec.to_unit_range(unpack_action(step.action))
+        action = self._actions[slot] = self._spec.to_unit_range(unpack_action(step.action))
+        if self._action_history:
+            first, size = self._state_size, len(action)
+            self._states[following, first:-size] = self._states[slot, first + size :]
+            self._states[following, -size:] = action
+        self._terms[slot] = self._read_terms(step.observation)
         self._rewards[slot] = step.reward or 0.0
         self._terminated[slot] = step.terminated
         self._taught[slot] = demonstration or step.intervened

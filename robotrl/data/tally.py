@@ -26,7 +26,7 @@ class Outcome:
 
 class Tally:
     def __init__(self, spec: TaskSpec) -> None:
-        self._rate_hz = spec.rate_hz
+        self._rate_hz, self._horizon = spec.rate_hz, spec.horizon or 0
         self._open: dict[bytes, Outcome] = {}
         self.starts = 0
         self.episodes = 0  # those with a step
@@ -99,8 +99,10 @@ class Tally:
 
     @property
     def autonomous_success(self) -> float | None:
-        """Over recent episodes; None where the task has no notion of success."""
+        """Over recent episodes; None where the task has no notion of success, or no time to reach it."""
         recent = list(self.recent)
+        if any(outcome.end == End("time_limit") and outcome.decisions < self._horizon for outcome in recent):
+            return None
         if all(outcome.end is None or outcome.end.success is None for outcome in recent):
             return None
         return sum(outcome.autonomous_success for outcome in recent) / len(recent)

@@ -1,15 +1,16 @@
 """Keeps replay, the totals and the agent's statistics level with the stores on disk."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
-from robotrl.config.schema import ReplaySettings
+from robotrl.config.schema import Ramp, ReplaySettings
+from robotrl.data.batch import Batch, Sampling
 from robotrl.data.records import DamagedRecord, Step
 from robotrl.data.replay import Replay, bytes_per_slot
 from robotrl.data.store import EpisodeStore
 from robotrl.data.tally import Outcome, Tally
-from robotrl.errors import UserError
+from robotrl.errors import UserError, choices_hint
 from robotrl.messages import say
 from robotrl.spec import Array, TaskSpec
 
@@ -32,17 +33,27 @@ class Experience:
         demonstrations: EpisodeStore | None,
         observe: Callable[[Array, Array], None],
         observed: dict[str, int],
+        action_history: int,
+        curriculum: Mapping[str, Ramp],
     ) -> None:
         """`observed` is kept at each store's last record that was given to `observe`."""
         self._observe, self._observed = observe, observed
+        self._curriculum = curriculum
+        for name in curriculum:
+            if name not in spec.reward_terms:
+                raise UserError(
+                    f"curriculum.{name} is no term of {spec.name}'s reward. "
+                    f"{choices_hint(name, spec.reward_terms)} "
+                    "A Gymnasium env's are named by task.reward_terms, and curriculum=null drops them all."
+                )
         self._read = 0
         self.tally = Tally(spec)
-        slot_bytes = bytes_per_slot(spec)
+        slot_bytes = bytes_per_slot(spec, action_history, len(curriculum))
         capacity = max(16, min(settings.capacity, int(settings.memory_gb * 1e9 / slot_bytes)))
         pinned = demonstrations.record_count() if demonstrations else 0
         need = f"{(capacity + pinned) * slot_bytes / 1e6:,.0f} MB"
         try:
-            self.replay = Replay(spec, capacity, pinned)
+            self.replay = Replay(spec, capacity, pinned, action_history, list(curriculum))
         except MemoryError:
             raise UserError(
                 f"replay would need {need}, more than there is. Lower replay.memory_gb."
@@ -54,6 +65,12 @@ class Experience:
                 raise UserError(f"every episode in {demonstrations.folder} was discarded. Record more.")
         prior = f" and {self.replay.demonstrations.size:,} demonstration steps" if demonstrations else ""
         say(f"replay keeps the last {capacity:,} steps{prior}, and will need up to {need}")
+
+    def sample(self, sampling: Sampling, rng: np.random.Generator) -> Batch:
+        if self._curriculum:
+            steps = self.tally.env_steps
+            self.replay.term_shares[:] = [ramp.share(steps) for ramp in self._curriculum.values()]
+        return self.replay.sample(sampling, rng)
 
     def catch_up(self, store: EpisodeStore) -> Iterator[Outcome | None]:
         """Takes in the run's new records. Yields None for each step, and each finished episode's outcome."""
@@ -75,15 +92,15 @@ class Experience:
             if row.seq > self._observed.get(store.id, 0):
                 self._observed[store.id] = row.seq
                 if vector is not None:
-                    unseen.append(vector.copy())
+                    unseen.append(vector)
                 if isinstance(row.event, Step) and row.event.reward is not None:
                     rewards.append(row.event.reward)
             if len(unseen) >= _OBSERVE_ROWS:
-                self._observe(np.stack(unseen), np.array(rewards))
+                self._observe(np.array(unseen), np.array(rewards))
                 unseen, rewards = [], []
             if own:
                 outcome = self.tally.add(row.episode, row.event)
                 if outcome or isinstance(row.event, Step):
                     yield outcome
         if unseen:
-            self._observe(np.stack(unseen), np.array(rewards))
+            self._observe(np.array(unseen), np.array(rewards))

@@ -61,7 +61,13 @@ class Learner:
             if run.checkpoint.exists():
                 self._restore(settings.FIXED, demos_given="demos" in config.given)
             self._experience = Experience(
-                spec, options.replay, demonstrations, self.agent.observe, self._progress.observed
+                spec,
+                options.replay,
+                demonstrations,
+                self.agent.observe,
+                self._progress.observed,
+                self.agent.sampling.action_history,
+                options.curriculum,
             )
             values = {**to_values(options), "agent": agent_values, **config.resolved("teleop"), **origin}
             values = {key: value for key, value in values.items() if value is not None}
@@ -117,7 +123,7 @@ class Learner:
         progress, replay = self._progress, self._experience.replay
         if not (self.pretraining or progress.credit >= 1) or not (replay.prior_steps or replay.online.size):
             return False
-        batch = replay.sample(self.agent.sampling, self._sampler)
+        batch = self._experience.sample(self.agent.sampling, self._sampler)
         self._metrics |= self.agent.update(batch.to(self._device))
         if self.pretraining:
             progress.pretrain_updates += 1

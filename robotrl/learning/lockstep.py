@@ -73,6 +73,8 @@ def train_in_lockstep(config: Config, rig: Rig) -> Run:
             identity=lambda: Identity(policy=config.name("agent")),
             stop=stop,
             after_step=learn,
+            batch=rig.batch,
+            episode_steps=options.episode_steps,
         )
         actor.run(options.steps - tally.env_steps)
         learner.finish()

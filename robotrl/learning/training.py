@@ -41,6 +41,8 @@ def train(
     config = compose(values=layers)
     if "task" in config.given or teleop:
         raise UserError("task settings and teleop need a named task. Pass its name in place of the env.")
+    if config.options.envs > 1:
+        raise UserError("envs above 1 needs a task that can be made again. Pass its name or Gymnasium id.")
     adapted = registry.load("adapter", "gymnasium")(env)
     rig = Rig(adapted, None, {"task": adapted.settings(), "robot": None})
     return train_in_lockstep(_with_defaults(config, rig), rig)
@@ -53,7 +55,7 @@ def train_config(config: Config) -> Run:
             f"Use `robotrl learner` with `robotrl actor --robot {config.name('robot')}`."
         )
     config.agent_settings()
-    with open_rig(config) as rig:
+    with open_rig(config, envs=config.options.envs) as rig:
         return train_in_lockstep(_with_defaults(config, rig), rig)
 
 

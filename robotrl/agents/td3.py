@@ -1,0 +1,160 @@
+"""Twin delayed deep deterministic policy gradient (TD3), with n-step returns and an asymmetric critic."""
+
+import copy
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from robotrl.agents.contracts import Metrics, Schedule, Setup
+from robotrl.agents.mlp_policy import HistoryLength, MlpArchitecture, MlpPolicy, Width
+from robotrl.agents.networks import EnsembleMlp, Normaliser
+from robotrl.agents.optimiser import Adam, follow
+from robotrl.agents.returns import RewardScale, default_discount, n_step_return
+from robotrl.agents.rlpd import Few
+from robotrl.agents.stages import Clockwork, Dials, Stage
+from robotrl.config.settings import Count, Fraction, NonNegative, Positive, PositiveCount
+from robotrl.data.batch import Batch, BatchSize, Sampling
+from robotrl.errors import UserError
+from robotrl.spec import Array
+
+# Of each learning rate, what is left once it has been annealed.
+ANNEALED_SHARE = 0.03
+
+
+@dataclass(frozen=True)
+class Td3Settings:
+    hidden: tuple[Width, ...] = (256, 256)
+    critic_layer_norm: bool = True
+    # For a task whose privileged observations are its whole state: the critics get nothing else.
+    privileged_only: bool = False
+    action_history: HistoryLength = 0
+    normalise_rewards: bool = True
+    batch_size: BatchSize = 256
+    learning_rate: Positive = 1e-3
+    actor_learning_rate: Positive = 5e-4
+    # The updates between which both rates fall, along a line, so that the policy settles.
+    anneal: tuple[Count, Count] | None = None
+    update_ratio: NonNegative = 1.0
+    actor_interval: PositiveCount = 2
+    warmup_steps: Count = 100
+    n_step: Few = 3
+    discount: Fraction | None = None
+    target_rate: Fraction = 0.01
+    exploration_noise: Fraction = 0.1
+    target_noise: Fraction = 0.2
+    target_noise_clip: Fraction = 0.5
+    prior_share: Fraction = 0.5
+
+    FIXED = ("hidden", "critic_layer_norm", "privileged_only", "action_history", "normalise_rewards")
+
+    def __post_init__(self) -> None:
+        if self.anneal and self.anneal[0] >= self.anneal[1]:
+            raise UserError("agent.anneal needs a first update and a later one, such as [5000,10000].")
+
+    def build(self, setup: Setup) -> "Td3":
+        if self.privileged_only and not setup.spec.vector_size("privileged"):
+            raise UserError(
+                f"the task {setup.spec.name} has no privileged observations, so its critics would see "
+                "nothing. Set agent.privileged_only=false."
+            )
+        return Td3(self, setup)
+
+
+class Td3(nn.Module):
+    def __init__(self, settings: Td3Settings, setup: Setup) -> None:
+        super().__init__()
+        spec = setup.spec
+        self.settings = settings
+        discount = default_discount(spec) if settings.discount is None else settings.discount
+        self.dials = Dials(
+            discount=discount,
+            target_rate=settings.target_rate,
+            noise=settings.target_noise,
+            noise_clip=settings.target_noise_clip,
+        )
+        self.sampling = Sampling(
+            settings.batch_size,
+            settings.n_step,
+            endpoints_only=True,
+            prior_share=settings.prior_share,
+            action_history=settings.action_history,
+        )
+        self.schedule = Schedule(settings.update_ratio, settings.warmup_steps)
+
+        architecture = MlpArchitecture(settings.hidden, False, settings.action_history, noise_after_tanh=True)
+        self.policy = MlpPolicy(spec, architecture)
+        self._pin_exploration()
+        self.privileged_normaliser = Normaliser(spec.vector_size("privileged"))
+        self.reward_scale = RewardScale(discount)
+        inputs = spec.vector_size("privileged") + spec.action_size
+        inputs += 0 if settings.privileged_only else self.policy.input_size
+        self.critic = EnsembleMlp(2, inputs, settings.hidden, 1, settings.critic_layer_norm)
+        self.target_critic = copy.deepcopy(self.critic).requires_grad_(False)
+        self.target_actor = copy.deepcopy(self.policy.network).requires_grad_(False)
+        self.critic_adam = Adam(self.critic, settings.learning_rate)
+        self.actor_adam = Adam(self.policy, settings.actor_learning_rate)
+        self.to(setup.device)
+
+        self.clockwork = Clockwork(setup.seed, setup.device)
+        self._critic_stage = Stage(self, self._train_critic, setup.compiled)
+        self._actor_stage = Stage(self, self._train_actor, setup.compiled)
+        # The deviation rests among the weights, where a checkpoint would override a changed setting.
+        self.register_load_state_dict_post_hook(lambda agent, _: agent._pin_exploration())
+
+    def observe(self, vectors: Array, rewards: Array) -> None:
+        size = self.policy.observation_size
+        if self.settings.normalise_rewards:
+            self.reward_scale.observe(rewards)
+        self.policy.normaliser.observe(vectors[:, :size])
+        if vectors.shape[1] > size:
+            self.privileged_normaliser.observe(vectors[:, size:])
+
+    def update(self, batch: Batch) -> Metrics:
+        self._anneal()
+        noise = self.clockwork.normal((self.settings.batch_size, self.policy.spec.action_size))
+        metrics = self._critic_stage(batch, noise)
+        if self.clockwork.tick() % self.settings.actor_interval == 0:
+            metrics |= self._actor_stage(batch)
+        return metrics
+
+    def _anneal(self) -> None:
+        settings = self.settings
+        if settings.anneal:
+            first, last = settings.anneal
+            share = 1 - (1 - ANNEALED_SHARE) * min(max((self.clockwork.count - first) / (last - first), 0), 1)
+            self.critic_adam.learning_rate.fill_(share * settings.learning_rate)
+            self.actor_adam.learning_rate.fill_(share * settings.actor_learning_rate)
+
+    def _pin_exploration(self) -> None:
+        self.policy.pin_deviation(math.log(max(self.settings.exploration_noise, 1e-9)))
+
+    def _act(self, actor: nn.Module, batch: Batch, time: int) -> Tensor:
+        return actor(self.policy.normaliser(batch.state[:, time]))[:, : self.policy.spec.action_size].tanh()
+
+    def _critic_input(self, batch: Batch, time: int, action: Tensor) -> Tensor:
+        seen = [] if self.settings.privileged_only else [self.policy.normaliser(batch.state[:, time])]
+        return torch.cat([*seen, self.privileged_normaliser(batch.privileged[:, time]), action], dim=-1)
+
+    def _train_critic(self, batch: Batch, noise: Tensor) -> Metrics:
+        dials = self.dials
+        with torch.no_grad():
+            noise = (dials["noise"] * noise).clamp(-dials["noise_clip"], dials["noise_clip"])
+            action = (self._act(self.target_actor, batch, -1) + noise).clamp(-1, 1)
+            value = self.target_critic(self._critic_input(batch, -1, self.policy.snap_gripper(action)))
+            reward, weight = n_step_return(batch.rewards, batch.terminated, batch.valid, dials["discount"])
+            goal = self.reward_scale.factor * reward + weight * value.amin(0).squeeze(-1)
+        q = self.critic(self._critic_input(batch, 0, batch.actions[:, 0])).squeeze(-1)
+        loss = (q - goal).square().mean()
+        self.critic_adam.minimise(loss, self.critic)
+        follow(self.target_critic, self.critic, dials["target_rate"])
+        return {"critic_loss": loss, "q": q.mean(), "refused_updates": self.critic_adam.refused}
+
+    def _train_actor(self, batch: Batch) -> Metrics:
+        action = self.policy.snap_gripper(self._act(self.policy.network, batch, 0))
+        loss = -self.critic(self._critic_input(batch, 0, action), members=slice(1)).mean()
+        self.actor_adam.minimise(loss, self.policy)
+        follow(self.target_actor, self.policy.network, self.dials["target_rate"])
+        self.policy.explores_uniformly.fill_(False)
+        return {"actor_loss": loss}

@@ -40,7 +40,6 @@ def run_policy(arguments: argparse.Namespace, *, use_steps: bool) -> dict[str, A
         from robotrl.acting.plotting import plotter
         from robotrl.acting.rig import open_rig
         from robotrl.acting.video import VideoWriter
-        from robotrl.export.header_policy import acting_by_header
         from robotrl.learning.compute import torch_threads
         from robotrl.policies.folder import read_policy
 
@@ -56,6 +55,8 @@ def run_policy(arguments: argparse.Namespace, *, use_steps: bool) -> dict[str, A
                 "again. Name it with task=gym task.id=module:Id, or use robotrl.load_policy."
             )
         if arguments.header:
+            from robotrl.export.header_policy import acting_by_header
+
             stored = stack.enter_context(acting_by_header(stored, arguments.header, arguments.target))
         elif arguments.target:
             raise UserError("--target runs an exported header. Name one with --header FILE.")

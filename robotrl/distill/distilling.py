@@ -31,7 +31,7 @@ from robotrl.progress import ProgressLine
 from robotrl.signals import Stop
 
 ROUNDS = 10
-MAX_LABELS = 10_000_000
+MAX_LABELS = 1_000_000
 # After each round: this many for each label so far, up to the limit.
 UPDATES_PER_LABEL, MOST_UPDATES = 0.5, 3000
 

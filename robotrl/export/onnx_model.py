@@ -49,8 +49,8 @@ def onnx_bytes(program: Program, title: str) -> bytes:
     _add_outputs(graph, program, values)
 
     def declared(**sizes: int) -> list[onnx.ValueInfoProto]:
-        shapes = {name: ["batch", size] for name, size in sizes.items() if size}
-        return [helper.make_tensor_value_info(name, TensorProto.FLOAT, shapes[name]) for name in shapes]
+        used = [(name, size) for name, size in sizes.items() if size]
+        return [helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", n]) for name, n in used]
 
     inputs = declared(obs=program.obs_size, state=program.state_size)
     outputs = declared(action=program.spec.action_size, next_state=program.state_size)

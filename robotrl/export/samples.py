@@ -77,7 +77,8 @@ def _replay(exportable: Exportable, episodes: list[_Episode]) -> Inputs:
     program = exportable.program
     # Longest first, so that those still running are always the first rows.
     episodes = sorted(episodes, key=lambda episode: -len(episode.actions))
-    state, steps = np.zeros((len(episodes), program.state_size), np.float32), []
+    state = np.zeros((len(episodes), program.state_size), np.float32)
+    steps: list[Inputs] = []
     for time in range(len(episodes[0].actions)):
         running = [episode for episode in episodes if time < len(episode.actions)]
         if time and program.state_size:

@@ -1,14 +1,16 @@
-# A Crazyflie learns to hover, with the networks and the curriculum's start of "Learning to Fly in Seconds".
+# A Crazyflie learns to hover, with the network sizes of "Learning to Fly in Seconds".
 task: quadrotor
 steps: 150000
-envs: 64
+envs: 128
 # Recovering from the start is the hard part, and short episodes hold more of it.
 episode_steps: 200
 log_interval: 2000
+# At their full weights the costs outweigh staying up, and a beginner learns to crash.
 curriculum:
-  position: {start: 0.125, factor: 1.08, interval: 10000}
-  velocity: {start: 0.01, factor: 1.05, interval: 10000}
-  action: {start: 0.01, factor: 1.05, interval: 10000}
+  position: {start: 0.125, factor: 1.09, interval: 10000}
+  velocity: {start: 0.08, factor: 1.05, interval: 10000}
+  # Enough to draw the throttle up to hovering long before a fall is understood.
+  action: {start: 0.3}
 agent:
   name: td3
   hidden: [64, 64]
@@ -22,4 +24,5 @@ agent:
   warmup_steps: 5000
   n_step: 2
   target_rate: 0.08
+  exploration_noise: 0.15
   target_noise: 0.1

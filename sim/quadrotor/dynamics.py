@@ -31,7 +31,8 @@ MASS, INERTIA, THRUST, LAG, VEHICLE_SIZE = 0, 1, 2, 3, 4
 _PERIOD_S = 1 / RATE_HZ
 
 
-@njit(cache=True)
+# Without checks for division by zero, and with reciprocals, which the four slopes can share.
+@njit(cache=True, error_model="numpy", fastmath={"arcp", "contract"})
 def integrate(states: Array, actions: Array, disturbances: Array, vehicles: Array, active: Array) -> None:
     """One control period, as one classical Runge-Kutta step, in place. Arrays have a row for each vehicle."""
     slope, probe, change = np.empty(STATE_SIZE), np.empty(STATE_SIZE), np.empty(STATE_SIZE)

@@ -58,7 +58,7 @@ _ROTATION, _VELOCITY, _SPIN, _TRUE, _DISTURBANCE, _ROTORS, _VEHICLE, _TERMS = (
 _WEIGHTS = tuple(COSTS.values())
 
 
-@njit(cache=True)
+@njit(cache=True, error_model="numpy")
 def start(
     state: Array,
     disturbance: Array,
@@ -95,7 +95,7 @@ def start(
         state[QUATERNION + i] = part / norm
 
 
-@njit(cache=True)
+@njit(cache=True, error_model="numpy")
 def reference(step: int, period_s: float) -> tuple[tuple[float, float, float], tuple[float, float, float]]:
     """Position and velocity on the figure eight, which starts from rest at the origin. Period 0 hovers."""
     if period_s == 0:
@@ -139,7 +139,7 @@ def judge(
             rewards[row] += rows[row, i]
 
 
-@njit(cache=True)
+@njit(cache=True, error_model="numpy")
 def observe(
     states: Array,
     disturbances: Array,

@@ -1,13 +1,18 @@
 """The simulator against the published task. Its numbers are written out here, and not imported."""
 
+import json
+
 import numpy as np
 import pytest
 from scipy import stats
 from scipy.integrate import solve_ivp
 from scipy.spatial.transform import Rotation
 
+import robotrl
+from robotrl.policies.folder import read_policy
 from robotrl_sim.quadrotor.task import QuadrotorSettings
 from robotrl_sim.robot import SimRobotSettings
+from support.commands import STAMP, refusal, succeed
 from support.quadrotor import integration_errors, slope, steady_action
 
 SEEN = ("position", "rotation", "velocity", "angular_velocity")
@@ -191,3 +196,32 @@ def test_a_picture_shows_the_vehicle_where_it_is():
         columns = np.nonzero((picture == (214, 39, 40)).all(-1) | (picture == 40).all(-1))[1]
         assert picture.dtype == np.uint8
         assert (columns.min() + columns.max()) / 2 == pytest.approx(240 * (1 + ahead_m / 0.7), abs=3)
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("run")
+    succeed("train", "experiment=quadrotor", "steps=300", "compile=false", f"run={folder}")
+    return folder
+
+
+def test_the_experiments_policy_has_the_published_shape_and_takes_eighteen_values(run):
+    network = read_policy(run).policy.network
+    assert [tuple(layer.weight.shape) for layer in network.hidden] == [(64, 146), (64, 64)]
+    assert robotrl.load_policy(run).act(np.zeros(18)).shape == (4,)
+
+
+def test_eval_takes_a_hover_policy_to_the_figure_eight_and_other_vehicles_and_plots_it(run, tmp_path, capfd):
+    words = ("task.trajectory=figure_eight", "task.randomise=0.1", "--episodes", 2, "--json")
+    succeed("eval", run, *words, "--plot", tmp_path / "new/flight.svg")
+    result = json.loads(capfd.readouterr().out)
+    assert result["success_rate"] == 0 and result["measures"] == {"position_rmse_m": None}
+    drawn = (tmp_path / "new/flight.svg").read_text()
+    assert "The first 2 flights" in drawn and "lost" in drawn
+
+
+def test_a_plot_that_cannot_be_made_is_refused(run, tmp_path):
+    assert ".png" in refusal("eval", run, "--plot", tmp_path / "flight.gif")
+    assert "cannot write" in refusal("eval", run, "--episodes", 1, "--plot", run / "config.yaml/flight.png")
+    succeed("train", *STAMP, "steps=1", f"run={tmp_path}")
+    assert "nothing to plot" in refusal("eval", tmp_path, "--plot", tmp_path / "flight.png")

@@ -1,0 +1,49 @@
+"""How fast the quadrotor simulator steps on one core, and how closely it follows an independent integration.
+
+Times are CPU time. They include noise, rewards and the resets after each crash, under random actions.
+"""
+
+import itertools
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+from robotrl_sim.quadrotor.task import QuadrotorSettings
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from support.quadrotor import integration_errors
+
+REQUIRED_STEPS_PER_S = 1_000_000
+SECONDS = 2.0
+
+
+def steps_per_s(size: int) -> float:
+    batch, seeds, active = QuadrotorSettings().build_batch(size), itertools.count(), np.ones(size, bool)
+    actions = itertools.cycle(np.random.default_rng(0).uniform(-1, 1, (97, size, 4)).astype(np.float32))
+    for index in range(size):
+        batch.reset(index, next(seeds))
+    batch.step(next(actions), active)
+    steps, began = 0, time.process_time()
+    while time.process_time() - began < SECONDS:
+        result = batch.step(next(actions), active)
+        for ended in (result.terminated, result.truncated):
+            for index in itertools.compress(range(size), ended):
+                batch.reset(index, next(seeds))
+        steps += size
+    return steps / (time.process_time() - began)
+
+
+def main() -> int:
+    rates = {size: steps_per_s(size) for size in (1, 128, 1024)}
+    for size, rate in rates.items():
+        print(f"{size:5} envs {rate:12,.0f} steps/s")
+    print("largest gap to SciPy's DOP853, over 20 tumbling flights of 0.5 s with randomised vehicles:")
+    for name, error in integration_errors(flights=20, steps=50, randomise=0.3).items():
+        print(f"  {name:<14}{error:.1e}")
+    return 0 if max(rates.values()) >= REQUIRED_STEPS_PER_S else 1
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

@@ -6,7 +6,7 @@ from gymnasium import spaces
 
 
 class Recall(gymnasium.Env):
-    """A cue shows at the start only. The fourth action earns the share of it that matches the cue."""
+    """A cue, shown at the start only, says whether a bet wins or loses. The fourth action is the stake."""
 
     observation_space = spaces.Box(-9, 9, (2,), np.float32)
     action_space = spaces.Box(-1, 1, (1,), np.float32)
@@ -19,8 +19,8 @@ class Recall(gymnasium.Env):
     def step(self, action):
         self._step += 1
         done = self._step == 4
-        reward = float(done * self._cue * action[0])
-        return np.array([0, self._step], np.float32), reward, done, False, {"is_success": reward > 0}
+        reward, right = float(done * self._cue * (action[0] + 1) / 2), bool(self._cue * action[0] > 0)
+        return np.array([0, self._step], np.float32), reward, done, False, {"is_success": done and right}
 
 
 class Slide(gymnasium.Env):

@@ -123,12 +123,15 @@ class Dreamer(nn.Module):
         return torch.stack(latents), torch.stack(logits), embeddings
 
     def _dream(self, start: Tensor) -> tuple[Tensor, Tensor]:
+        """Twice from each start, with the model's noise the same and the actor's mirrored.
+
+        In the actor's gradient, a pair's luck and the critic's error at its start then cancel.
+        """
         shape = (self.settings.horizon, len(start))
         action_noise = self.clockwork.normal((*shape, self.policy.spec.action_size))
-        latents, actions = [start], []
-        for draws in zip(
-            action_noise, self.clockwork.uniform((*shape, self.settings.variables)), strict=True
-        ):
+        noise = self.clockwork.uniform((*shape, self.settings.variables)).repeat(1, 2, 1)
+        latents, actions = [start.repeat(2, 1)], []
+        for draws in zip(torch.cat([action_noise, -action_noise], dim=1), noise, strict=True):
             step = self._imagine_stage(latents[-1], *draws)
             latents.append(step["latent"])
             actions.append(step["action"])
@@ -182,10 +185,12 @@ class Dreamer(nn.Module):
         """The terms that end in "loss" carry their weights. Only the replay critic's reaches `latents`."""
         first, critic = len(latents) - self._starts, self.critic
         onward = self.dials["discount"] * (1 - steps.ended[first:])
-        dream = Dream(dreamt, actions, onward.flatten())
+        dream = Dream(dreamt, actions, onward.flatten().repeat(2))
         losses, imagined = imagination_losses(self.policy, critic, dream, self.dials["entropy"])
         valid, replayed = steps.follows[first + 1 :].squeeze(-1), latents[first:-1]
-        returns = replay_returns(steps.rewards[first + 1 :], onward[1:], valid, imagined.view_as(onward))
+        returns = replay_returns(
+            steps.rewards[first + 1 :], onward[1:], valid, imagined.view(2, *onward.shape).mean(0)
+        )
         replay = (valid * critic.loss(critic.online(replayed), replayed, returns)).mean()
         likelihood = log_density(steps.last_actions[1:], *self.policy(latents[:-1].detach()))
         return losses | {

@@ -7,7 +7,7 @@ from those sizes, and called as `core(memory, sample, action)` with one row for 
 import torch
 from torch import Tensor, nn
 
-from robotrl_worldmodels.dreamer.layers import activate, initialise, linear
+from robotrl_worldmodels.dreamer.layers import activate, initialise, keep_magnitude, linear
 from robotrl_worldmodels.dreamer.settings import BLOCKS
 
 
@@ -31,6 +31,7 @@ class BlockGru(nn.Module):
         super().__init__()
         block = memory // BLOCKS
         self.embeddings = nn.ModuleList(linear(size, width) for size in (memory, sample, action))
+        keep_magnitude(self.embeddings[-1])
         # One layer in two parts: what all blocks share is then a single dense product.
         self.shared = nn.Linear(3 * width, memory, bias=False)
         initialise(self.shared.weight, block + 3 * width)
@@ -53,6 +54,7 @@ class GatedLinear(nn.Module):
     def __init__(self, memory: int, sample: int, action: int, width: int) -> None:
         super().__init__()
         self.embeddings = nn.ModuleList(linear(size, width) for size in (sample, action))
+        keep_magnitude(self.embeddings[-1])
         self.gates = linear(2 * width, 2 * memory)
 
     def forward(self, memory: Tensor, sample: Tensor, action: Tensor) -> Tensor:

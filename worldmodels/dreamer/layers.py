@@ -27,6 +27,11 @@ def linear(inputs: int, outputs: int, scale: float = 1.0) -> nn.Linear:
     return layer
 
 
+def keep_magnitude(layer: nn.Module) -> None:
+    """With no bias, the norm after a first layer would keep only a short input's direction, or its sign."""
+    nn.init.normal_(layer.get_parameter("bias"))
+
+
 class Network(nn.Module):
     """With no `outputs`, it ends in its last hidden layer."""
 

@@ -9,7 +9,7 @@ from robotrl import registry
 from robotrl.agents.images import ImageEncoder
 from robotrl.agents.networks import Normaliser
 from robotrl.spec import TaskSpec
-from robotrl_worldmodels.dreamer.layers import Network, activate
+from robotrl_worldmodels.dreamer.layers import Network, activate, keep_magnitude
 from robotrl_worldmodels.dreamer.settings import DreamerArchitecture
 from robotrl_worldmodels.parts import Gripper
 from robotrl_worldmodels.two_hot import symlog
@@ -55,6 +55,8 @@ class Encoder(nn.Module):
         self.vector_size = spec.vector_size("policy")
         self.normaliser = Normaliser(self.vector_size)
         self.vectors = Network(self.vector_size, architecture.hidden) if self.vector_size else None
+        if self.vectors is not None:
+            keep_magnitude(self.vectors.hidden[0])
         self.images = ImageEncoder(spec, architecture.convolutions)
         self.size = self.images.size + (architecture.hidden[-1] if self.vector_size else 0)
 

@@ -32,7 +32,7 @@ Length = Annotated[int, msgspec.Meta(ge=2, le=4096)]
 BLOCKS = 8  # the memory is cut into this many
 
 PRESETS: dict[str, Preset] = {
-    "small pixels": {"update_ratio": 0.25},
+    "small pixels": {"update_ratio": 0.25, "reconstruction_weight": 1.0},
     # The 12M-parameter model, from which the published control curves come.
     "paper": {
         "hidden": (256, 256, 256),
@@ -42,12 +42,12 @@ PRESETS: dict[str, Preset] = {
         "bins": 255,
         "normalise_observations": False,
         "sequence": 64,
-        "imagine_from": 64,
+        "imagine_from": 32,
         "horizon": 15,
         "learning_rate": 4e-5,
         "rate_warmup_updates": 1000,
         "update_ratio": 0.5,
-        "warmup_steps": 1000,
+        "reconstruction_weight": 1.0,
         "discount": 1 - 1 / 333,
     },
     "paper pixels": {"convolutions": ((32, 4, 2), (48, 4, 2), (64, 4, 2), (64, 4, 2))},
@@ -77,14 +77,15 @@ class DreamerSettings(DreamerArchitecture):
     normalise_observations: bool = True
     batch_size: BatchSize = 16
     sequence: Length = 16
-    imagine_from: Length = 6
+    imagine_from: Length = 3
     horizon: Few = 10
-    learning_rate: Positive = 6e-4
+    learning_rate: Positive = 1e-3
     rate_warmup_updates: Count = 100
     update_ratio: NonNegative = 0.5
-    warmup_steps: Count = 500
+    warmup_steps: Count = 1000
     discount: Fraction | None = None
-    reconstruction_weight: NonNegative = 1.0
+    # At the paper's 1, detail under about a fifth of a deviation is not worth its KL, and is never learned.
+    reconstruction_weight: NonNegative = 15.0
     entropy_weight: NonNegative = 3e-4
     reward_smoothing: Smoothing = "none"
     modem: ModemSettings = field(default_factory=ModemSettings)

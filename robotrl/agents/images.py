@@ -1,4 +1,4 @@
-"""Camera frames as network inputs: stacking, random shifts, and a small convolutional encoder."""
+"""Camera frames as network inputs: stacking, random shifts, and small convolutional encoders."""
 
 from collections.abc import Mapping, Sequence
 from typing import Annotated
@@ -18,6 +18,7 @@ Convolution = tuple[
 ]
 MAX_CONVOLUTIONS = 8
 MOTION_GAIN = 4.0
+KEYPOINT_CONTRAST, KEYPOINT_SHARPNESS, KEYPOINT_MOTION_GAIN = 4.0, 2.0, 10.0
 
 
 def cameras(spec: TaskSpec) -> list[ObservationSpec]:
@@ -97,6 +98,34 @@ class ImageEncoder(nn.Module):
         """Each image is (count, depth, height, width, colours) uint8, with no `depth` for single frames."""
         pairs = zip(self.keys, self.networks, strict=True)
         return [network(_planes(images[key])).flatten(1) for key, network in pairs]
+
+
+class KeypointEncoder(ImageEncoder):
+    """Says where each channel of the last layer fires (a spatial softmax), and how those points have moved.
+
+    Positions are easy to learn control from, and each frame is encoded once, however many stacks it is in.
+    """
+
+    def __init__(self, spec: TaskSpec, layers: Sequence[Convolution], depth: int) -> None:
+        super().__init__(spec, layers)
+        self._depth = depth
+        self.networks = nn.ModuleList(nn.Sequential(*list(net.children())[:-1]) for net in self.networks)
+        self.size = len(self.keys) * depth * 2 * layers[-1][0] if self.keys else 0
+
+    def forward(self, images: Mapping[str, Tensor]) -> list[Tensor]:
+        """Each image is (count, frames, height, width, colours). Gives a row for each stack in the frames."""
+        features = []
+        for key, network in zip(self.keys, self.networks, strict=True):
+            maps = network(KEYPOINT_CONTRAST * _planes(images[key].flatten(0, 1)))
+            weights = (KEYPOINT_SHARPNESS * maps).flatten(2).softmax(-1)
+            sides = (torch.linspace(-1, 1, side, device=maps.device) for side in maps.shape[2:])
+            places = [(weights * grid.flatten()).sum(-1) for grid in torch.meshgrid(*sides, indexing="ij")]
+            points = torch.cat(places, dim=-1).unflatten(0, images[key].shape[:2])
+            moves = KEYPOINT_MOTION_GAIN * (points[:, 1:] - points[:, :-1])
+            newest = points[:, self._depth - 1 :]
+            earlier = [moves[:, age : age + newest.shape[1]] for age in range(self._depth - 1)]
+            features.append(torch.cat([newest, *earlier], dim=-1).flatten(0, 1))
+        return features
 
 
 def _planes(stacks: Tensor) -> Tensor:

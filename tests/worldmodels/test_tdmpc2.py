@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from robotrl.agents.images import shifted_stacks
+from robotrl.spec import ObservationSpec, TaskSpec
 from robotrl_worldmodels.tdmpc2.policy import PLANNING, Rollout
 from robotrl_worldmodels.two_hot import TwoHot, symlog
 from support.agents import SPEC, build_agent, random_batch
@@ -60,9 +61,7 @@ def test_the_latent_error_is_a_mean_over_entries_against_the_online_encoder():
         latent = model.dynamics(torch.cat([latent, batch.actions[:, time]], -1))
         expected += 0.5**time * (latent - model.encoder(batch.state[:, time + 1], {})).square().mean() / 2
     torch.testing.assert_close(latent.view(32, 8, -1).sum(1), torch.ones(32, 8))
-    torch.testing.assert_close(
-        agent.model_losses(batch, agent._draws())[0]["consistency_loss"], expected
-    )
+    torch.testing.assert_close(agent.model_losses(batch, agent._draws())[0]["consistency_loss"], expected)
 
 
 def test_the_target_takes_the_minimum_and_the_planner_and_the_prior_the_mean_of_decoded_values():
@@ -238,6 +237,23 @@ def test_a_shift_moves_a_whole_stack_by_whole_pixels_and_repeats_the_edge():
     first, second = shifted_stacks(frames, 3, torch.tensor([[[0.0, 0.5], [0.5, 0.999]]]), 2)[0]
     assert torch.equal(first, frames[0, :3][:, [0, 0, 0, 1, 2]])
     assert torch.equal(second, frames[0, 1:][:, :, [2, 3, 4, 4, 4]])
+
+
+@pytest.mark.parametrize("keypoints", [True, False])
+def test_acting_and_training_see_the_same_stack_of_frames(keypoints):
+    spec = TaskSpec("camera", (ObservationSpec("view", (16, 20, 3), "uint8"),), (-1.0,), (1.0,))
+    agent = build_agent("tdmpc2", f"agent.keypoints={keypoints}", "agent.shift_pixels=0", spec=spec)
+    batch, policy = random_batch(agent, 0), agent.policy
+    state, rng = policy.initial_state(32), np.random.default_rng(0)
+    for frames in batch.images["view"][:, :5].unbind(1):
+        _, state = policy.step({"view": frames.numpy()}, np.zeros((32, 1)), state, explore=True, rng=rng)
+    acting = policy.model.encoder(batch.state[:, 0], {"view": torch.from_numpy(state["frames/view"])})
+    training = agent._encode(batch._replace(images=agent._augmented(batch)), 1, 3)
+    torch.testing.assert_close(acting, training[1])
+    assert not torch.allclose(acting, training[2], atol=1e-3)
+    shifting = build_agent("tdmpc2", f"agent.keypoints={keypoints}", "agent.shift_pixels=2", spec=spec)
+    plain, moved = (each._augmented(batch)["view"] for each in (agent, shifting))
+    assert plain.shape == moved.shape and not torch.equal(plain, moved)
 
 
 def test_the_model_only_ever_sees_a_rounded_gripper():

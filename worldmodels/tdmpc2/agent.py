@@ -99,13 +99,18 @@ class Tdmpc2(nn.Module):
         return [self.clockwork.subset(2, of=self.settings.critics)] if self.settings.critics > 2 else []
 
     def _augmented(self, batch: Batch) -> dict[str, Tensor]:
-        """A stack of frames for each observation, each with a shift of its own."""
-        depth, pixels = self.settings.frames, self.settings.shift_pixels
-        shape = (*batch.state.shape[:2], 2)
-        return {
-            key: shifted_stacks(batch.images[key], depth, self.clockwork.uniform(shape), pixels)
-            for key in self.policy.model.encoder.images.keys
-        }
+        """For keypoints each window's frames, shifted as one. Else a shifted stack for each observation."""
+        settings, (rows, times, _) = self.settings, batch.state.shape
+        images = {key: batch.images[key] for key in self.policy.model.encoder.images.keys}
+        if settings.keypoints and not settings.shift_pixels:
+            return images
+        depth, stacks = (times + settings.frames - 1, 1) if settings.keypoints else (settings.frames, times)
+        for key, frames in images.items():
+            moved = shifted_stacks(
+                frames, depth, self.clockwork.uniform((rows, stacks, 2)), settings.shift_pixels
+            )
+            images[key] = moved[:, 0] if settings.keypoints else moved
+        return images
 
     def _draws(self) -> Draws:
         settings, clockwork = self.settings, self.clockwork
@@ -122,7 +127,12 @@ class Tdmpc2(nn.Module):
 
     def _encode(self, batch: Batch, first: int, last: int) -> Tensor:
         """The latents of observations `first` to `last` of each window, as (time, batch, latent)."""
-        images = {key: stacks[:, first : last + 1].flatten(0, 1) for key, stacks in batch.images.items()}
+        if self.settings.keypoints:
+            images = {
+                key: frames[:, first : last + self.settings.frames] for key, frames in batch.images.items()
+            }
+        else:
+            images = {key: stacks[:, first : last + 1].flatten(0, 1) for key, stacks in batch.images.items()}
         latents = self.policy.model.encoder(batch.state[:, first : last + 1].flatten(0, 1), images)
         return latents.unflatten(0, (self.settings.batch_size, -1)).transpose(0, 1)
 

@@ -7,7 +7,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from robotrl.agents.images import ImageEncoder
+from robotrl.agents.images import ImageEncoder, KeypointEncoder
 from robotrl.agents.networks import LAYER_NORM_EPSILON, Normaliser, StackedLinear
 from robotrl.spec import TaskSpec
 from robotrl_worldmodels.parts import Gripper
@@ -87,7 +87,8 @@ class Encoder(nn.Module):
         self.activation, self.vector_size = architecture.activation, spec.vector_size("policy")
         self.normaliser = Normaliser(self.vector_size)
         self.vectors = _linear(self.vector_size, architecture.encoder_width) if self.vector_size else None
-        self.images = ImageEncoder(spec, architecture.convolutions, architecture.frames)
+        kind = KeypointEncoder if architecture.keypoints else ImageEncoder
+        self.images = kind(spec, architecture.convolutions, architecture.frames)
         features = self.images.size + (architecture.encoder_width if self.vector_size else 0)
         self.head = _linear(features, architecture.latent)
         self.simplices = SimNorm(architecture.latent)

@@ -53,7 +53,11 @@ PRESETS: dict[str, Preset] = {
         "target_rate": 0.01,
         "warmup_steps": 1000,
     },
-    "paper pixels": {"convolutions": ((32, 7, 2), (32, 5, 2), (32, 3, 2), (32, 3, 2))},
+    "paper pixels": {
+        "convolutions": ((32, 7, 2), (32, 5, 2), (32, 3, 2), (32, 3, 2)),
+        "keypoints": False,
+        "shift_pixels": 3,
+    },
 }
 
 
@@ -68,7 +72,8 @@ class Tdmpc2Architecture:
     critics: Annotated[int, msgspec.Meta(ge=2, le=100)] = 2
     bins: Bins = 63
     termination: bool = True
-    convolutions: tuple[Convolution, ...] = ((16, 4, 4), (32, 3, 2), (32, 3, 2))
+    convolutions: tuple[Convolution, ...] = ((16, 4, 4), (16, 3, 1))
+    keypoints: bool = True
     frames: Annotated[int, msgspec.Meta(ge=1, le=16)] = 3
     discount: Fraction | None = None
     horizon: Few = 3
@@ -106,7 +111,7 @@ class Tdmpc2Settings(Tdmpc2Architecture):
     target_rate: Fraction = 0.02
     consistency_weight: NonNegative = 20.0
     entropy_weight: NonNegative = 1e-4
-    shift_pixels: Annotated[int, msgspec.Meta(ge=0, le=64)] = 3
+    shift_pixels: Annotated[int, msgspec.Meta(ge=0, le=64)] = 0
     reward_smoothing: Smoothing = "none"
     modem: ModemSettings = field(default_factory=ModemSettings)
 
@@ -120,6 +125,7 @@ class Tdmpc2Settings(Tdmpc2Architecture):
         "bins",
         "termination",
         "convolutions",
+        "keypoints",
         "frames",
         "normalise_observations",
     )

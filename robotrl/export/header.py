@@ -41,6 +41,13 @@ _OPENING = """\
 #define ${P}_FABS fabsf
 #endif
 
+/* A copy of a kernel for one array would hold the address of each weight. */
+#if defined(__GNUC__) && !defined(__clang__)
+#define ${P}_ONE_COPY __attribute__((noclone))
+#else
+#define ${P}_ONE_COPY
+#endif
+
 #if defined(__GNUC__) && defined(__thumb2__) && defined(__ARM_FEATURE_SIMD32) && \\
     !defined(__ARM_BIG_ENDIAN) && !defined(${P}_PORTABLE)
 #define ${P}_DSP 1

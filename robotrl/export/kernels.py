@@ -1,6 +1,6 @@
 """The C functions that a header is made of. `arithmetic.py` and `interpreter.py` mirror them to the bit."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from string import Template
 
@@ -261,7 +261,8 @@ def float_dense(rows: int, relu: bool) -> Kernel:
         out += {rows};
     }} while (--blocks);"""
     parameters = "const float *x, const float *end, const float *w, float *out, int blocks"
-    return _kernel(f"dense{rows}{'_relu' * relu}", parameters, body, 112 + rows * (48 if relu else 36))
+    kernel = _kernel(f"dense{rows}{'_relu' * relu}", parameters, body, 112 + rows * (48 if relu else 36))
+    return replace(kernel, source="${P}_ONE_COPY " + kernel.source)
 
 
 def pack_float_rows(weight: Array, bias: Array, rows: int) -> Array:

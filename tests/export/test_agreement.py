@@ -100,7 +100,15 @@ def test_the_cortex_m4_uses_its_dsp_instructions_unless_told_not_to():
 
 @pytest.mark.parametrize("precision", ["float32", "int8"])
 @pytest.mark.parametrize(
-    "words", [("rlpd",), ("tdmpc2", "agent.activation=mish"), *AGENTS[-3::2], ("dreamer",)], ids=" ".join
+    "words",
+    [
+        ("rlpd",),
+        ("td3", "agent.hidden=[13,30,4,14,11]"),
+        ("tdmpc2", "agent.activation=mish"),
+        *AGENTS[-3::2],
+        ("dreamer",),
+    ],
+    ids=" ".join,
 )
 def test_the_stated_ram_and_flash_cover_what_is_measured(words, precision):
     _, program, inputs, build = built(lively_policy(*words), precision)

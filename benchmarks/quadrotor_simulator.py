@@ -4,6 +4,7 @@ Times are CPU time. They include noise, rewards and the resets after each crash,
 """
 
 import itertools
+import statistics
 import sys
 import time
 from pathlib import Path
@@ -12,11 +13,11 @@ import numpy as np
 
 from robotrl_sim.quadrotor.task import QuadrotorSettings
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 from support.quadrotor import integration_errors
 
 REQUIRED_STEPS_PER_S = 1_000_000
-SECONDS = 2.0
+SIZES, ROUNDS, SECONDS = (1, 128, 1024), 7, 0.3
 
 
 def steps_per_s(size: int) -> float:
@@ -36,9 +37,12 @@ def steps_per_s(size: int) -> float:
 
 
 def main() -> int:
-    rates = {size: steps_per_s(size) for size in (1, 128, 1024)}
-    for size, rate in rates.items():
-        print(f"{size:5} envs {rate:12,.0f} steps/s")
+    # In turns, so that a busy moment of the machine does not fall on one size.
+    rounds = [[steps_per_s(size) for size in SIZES] for _ in range(ROUNDS)]
+    rates = {}
+    for size, found in zip(SIZES, zip(*rounds, strict=True), strict=True):
+        rates[size] = statistics.median(found)
+        print(f"{size:5} envs: median {rates[size]:,.0f} steps/s ({min(found):,.0f} to {max(found):,.0f})")
     print("largest gap to SciPy's DOP853, over 20 tumbling flights of 0.5 s with randomised vehicles:")
     for name, error in integration_errors(flights=20, steps=50, randomise=0.3).items():
         print(f"  {name:<14}{error:.1e}")

@@ -60,39 +60,58 @@ _WEIGHTS = tuple(COSTS.values())
 
 @njit(cache=True, error_model="numpy")
 def start(
-    state: Array,
-    disturbance: Array,
-    vehicle: Array,
-    stream: Array,
-    at_rest: bool,
+    states: Array,
+    disturbances: Array,
+    vehicles: Array,
+    steps: Array,
+    streams: Array,
+    env: int,
+    seed: int,
+    period_s: float,
+    noise_scale: float,
     disturbance_scale: float,
     spread: float,
+    row: Array,
 ) -> None:
-    """Draws one env's episode from its random `stream`, an array of one number."""
+    """Draws one env's episode from its seed, and writes its first observation into `row`."""
+    state, stream = states[env], np.uint64(seed)
     state[:] = 0
     state[QUATERNION] = 1
     state[RPM:] = MAX_RPM / 2
     for axis in range(3):
-        force, torque = _normal_pair(stream, 0)
-        disturbance[FORCE + axis] = disturbance_scale * FORCE_DEVIATION_N * force
-        disturbance[TORQUE + axis] = disturbance_scale * TORQUE_DEVIATION_NM * torque
+        force, torque, stream = _normal_pair(stream)
+        disturbances[env, FORCE + axis] = disturbance_scale * FORCE_DEVIATION_N * force
+        disturbances[env, TORQUE + axis] = disturbance_scale * TORQUE_DEVIATION_NM * torque
     for i in range(VEHICLE_SIZE):
-        vehicle[i] = 1 + spread * _uniform(stream, 0)
-    if at_rest:
-        return
+        drawn, stream = _uniform(stream)
+        vehicles[env, i] = 1 + spread * drawn
+    steps[env], streams[env] = 0, stream if period_s else _throw(state, stream)
+    one = slice(env, env + 1)
+    arrays = states[one], disturbances[one], vehicles[one], steps[one], streams[one]
+    observe(*arrays, np.ones(1, np.bool_), period_s, noise_scale, row.reshape(1, -1))
+
+
+@njit(cache=True, error_model="numpy")
+def _throw(state: Array, stream: np.uint64) -> np.uint64:
+    """The published start of a hover."""
     for axis in range(3):
-        state[VELOCITY + axis], state[SPIN + axis] = _uniform(stream, 0), _uniform(stream, 0)
-    if _uniform(stream, 0) < -0.8:  # one start in ten is level, at the origin
-        return
+        state[VELOCITY + axis], stream = _uniform(stream)
+        state[SPIN + axis], stream = _uniform(stream)
+    drawn, stream = _uniform(stream)
+    if drawn < -0.8:  # one start in ten is level, at the origin
+        return stream
     for axis in range(3):
-        state[POSITION + axis] = 0.2 * _uniform(stream, 0)
+        drawn, stream = _uniform(stream)
+        state[POSITION + axis] = 0.2 * drawn
     while True:
-        (w, x), (y, z) = _normal_pair(stream, 0), _normal_pair(stream, 0)
+        w, x, stream = _normal_pair(stream)
+        y, z, stream = _normal_pair(stream)
         norm = math.copysign(math.sqrt(w * w + x * x + y * y + z * z), w)
         if w / norm >= math.cos(math.pi / 4):  # a turn of at most 90 degrees
             break
     for i, part in enumerate((w, x, y, z)):
         state[QUATERNION + i] = part / norm
+    return stream
 
 
 @njit(cache=True, error_model="numpy")
@@ -151,6 +170,7 @@ def observe(
     noise_scale: float,
     rows: Array,
 ) -> None:
+    points = np.empty(_TRUE)
     for row in range(len(states)):
         if not active[row]:
             continue
@@ -171,9 +191,10 @@ def observe(
         y, z = states[row, QUATERNION + 2], states[row, QUATERNION + 3]
         for i, entry in enumerate(rotation_matrix(w, x, y, z)):
             rows[row, _TRUE + _ROTATION + i] = entry
+        streams[row] = _draw_in_disc(streams[row], points)
         for i in range(0, _TRUE, 2):
             deviation = noise_scale * (POSE_NOISE if i < _VELOCITY else RATE_NOISE)
-            first, second = _normal_pair(streams, row)
+            first, second = _to_normal(points[i], points[i + 1])
             rows[row, i] = rows[row, _TRUE + i] + deviation * first
             rows[row, i + 1] = rows[row, _TRUE + i + 1] + deviation * second
         for rotor in range(4):
@@ -192,21 +213,39 @@ def rotation_matrix(w: float, x: float, y: float, z: float) -> tuple[float, ...]
 
 
 @njit(cache=True, inline="always")
-def _uniform(streams: Array, row: int) -> float:
+def _uniform(stream: np.uint64) -> tuple[float, np.uint64]:
     """In [-1, 1), by SplitMix64. Numba's own generator is shared, so one env would shift another's noise."""
-    streams[row] += np.uint64(0x9E3779B97F4A7C15)
-    bits = streams[row]
-    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    stream = stream + np.uint64(0x9E3779B97F4A7C15)
+    bits = (stream ^ (stream >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return float(np.int64(bits ^ (bits >> np.uint64(31))) >> 11) / 2.0**52
+    return float(np.int64(bits ^ (bits >> np.uint64(31))) >> 11) / 2.0**52, stream
+
+
+@njit(cache=True, error_model="numpy")
+def _normal_pair(stream: np.uint64) -> tuple[float, float, np.uint64]:
+    while True:
+        x, stream = _uniform(stream)
+        y, stream = _uniform(stream)
+        if 0 < x * x + y * y < 1:
+            x, y = _to_normal(x, y)
+            return x, y, stream
+
+
+@njit(cache=True)
+def _draw_in_disc(stream: np.uint64, points: Array) -> np.uint64:
+    """Fills `points` with pairs. A miss is overwritten, since a branch for it would often be mispredicted."""
+    filled = 0
+    while filled < len(points):
+        x, stream = _uniform(stream)
+        y, stream = _uniform(stream)
+        points[filled], points[filled + 1], square = x, y, x * x + y * y
+        filled += 2 * ((square > 0) & (square < 1))
+    return stream
 
 
 @njit(cache=True, inline="always")
-def _normal_pair(streams: Array, row: int) -> tuple[float, float]:
-    """Marsaglia's polar method."""
-    x = y = square = 0.0
-    while not 0 < square < 1:
-        x, y = _uniform(streams, row), _uniform(streams, row)
-        square = x * x + y * y
+def _to_normal(x: float, y: float) -> tuple[float, float]:
+    """Marsaglia's polar method, from a point that is uniform in the unit disc."""
+    square = x * x + y * y
     scale = math.sqrt(-2 * math.log(square) / square)
     return scale * x, scale * y

@@ -1,6 +1,7 @@
 """A plot of whole flights, and a sketch of one moment for videos."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -27,7 +28,7 @@ def plot_flights(flights: list[Flight], path: Path) -> None:
         x, y, z = np.transpose(flight.positions)
         time_s = np.arange(len(x)) / RATE_HZ
         label, colour = ("lasted", "tab:blue") if flight.lasted else ("lost", "tab:red")
-        style = {"color": colour, "linewidth": 1, "alpha": 0.7}
+        style: dict[str, Any] = {"color": colour, "linewidth": 1, "alpha": 0.7}
         axes["above"].plot(x, y, label=None if label in labelled else label, **style)
         axes["height"].plot(time_s, z, **style)
         axes["error"].plot(time_s, flight.errors_m, **style)

@@ -46,7 +46,7 @@ class QuadrotorSettings:
 
 class Quadrotors:
     def __init__(self, settings: QuadrotorSettings, size: int) -> None:
-        self.size, self._settings = size, settings
+        self.size = size
         hovers = settings.trajectory == "hover"
         self.period_s = 0.0 if hovers else float(settings.period_s)
         self._horizon = round(RATE_HZ * (HOVER_S if hovers else episodes.RAMP_S + LAPS * self.period_s))
@@ -63,24 +63,18 @@ class Quadrotors:
         self.disturbances = np.zeros((size, dynamics.DISTURBANCE_SIZE))
         self.vehicles = np.ones((size, dynamics.VEHICLE_SIZE))
         self.steps = np.zeros(size, np.int64)
-        self._streams = np.zeros(size, np.uint64)
+        # With each env's random stream.
+        self._arrays = (self.states, self.disturbances, self.vehicles, self.steps, np.zeros(size, np.uint64))
+        self._noise, self._limit_m = float(settings.noise), LIMITS_M[settings.trajectory]
+        self._variation = float(settings.disturbance), float(settings.randomise)
         self._faults, self._single_steps = (None,) * size, (1,) * size
 
     def reset(self, index: int, seed: int) -> Observation:
-        settings, one = self._settings, slice(index, index + 1)
-        self._streams[index], self.steps[index] = seed, 0
-        episodes.start(
-            self.states[index],
-            self.disturbances[index],
-            self.vehicles[index],
-            self._streams[one],
-            bool(self.period_s),
-            float(settings.disturbance),
-            float(settings.randomise),
-        )
-        rows = np.zeros((1, episodes.ROW_SIZE), np.float32)
-        self._observe(one, _ALONE, rows)
-        return {key: rows[0, columns] for key, columns in episodes.COLUMNS.items()}
+        if not 0 <= index < self.size:
+            raise IndexError(f"there is no quadrotor {index} among {self.size}")
+        row = np.zeros(episodes.ROW_SIZE, np.float32)
+        episodes.start(*self._arrays, index, seed, self.period_s, self._noise, *self._variation, row)
+        return {key: row[columns] for key, columns in episodes.COLUMNS.items()}
 
     def step(self, actions: Array, active: Array) -> BatchResult:
         if actions.shape != (self.size, 4) or active.shape != (self.size,):  # compiled code checks no bounds
@@ -91,9 +85,8 @@ class Quadrotors:
         episodes.charge(self.states, actions, self.steps, self.period_s, rows)
         dynamics.integrate(self.states, actions, self.disturbances, self.vehicles, active)
         self.steps += active
-        limit_m = LIMITS_M[self._settings.trajectory]
-        episodes.judge(self.states, self.steps, self.period_s, limit_m, rows, rewards, lost)
-        self._observe(slice(None), active, rows)
+        episodes.judge(self.states, self.steps, self.period_s, self._limit_m, rows, rewards, lost)
+        episodes.observe(*self._arrays, active, self.period_s, self._noise, rows)
         lasted = ((self.steps >= self._horizon) & ~lost).tolist()
         return BatchResult(
             {key: rows[:, columns] for key, columns in episodes.COLUMNS.items()},
@@ -103,19 +96,6 @@ class Quadrotors:
             success=lasted,
             faults=self._faults,
             steps=self._single_steps,
-        )
-
-    def _observe(self, which: slice, active: Array, rows: Array) -> None:
-        episodes.observe(
-            self.states[which],
-            self.disturbances[which],
-            self.vehicles[which],
-            self.steps[which],
-            self._streams[which],
-            active,
-            self.period_s,
-            float(self._settings.noise),
-            rows,
         )
 
 

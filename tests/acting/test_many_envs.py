@@ -125,15 +125,14 @@ def test_an_actor_refuses_to_put_a_batch_behind_an_interlock():
         Actor(env, None, DirectWriter(print), Seeds(0, "test"), batch=Copies([env]), enable_motion=True)
 
 
-def test_train_repeats_by_its_seed_resumes_and_earns_updates_for_every_envs_steps(tmp_path, capfd):
+def test_train_repeats_by_its_seed_resumes_and_earns_updates_for_every_envs_steps(tmp_path):
     def train(name, steps):
-        words = (*STAMP, *TINY, "envs=3", f"steps={steps}", f"run={tmp_path / name}", "--json")
-        succeed("train", *words)
-        return json.loads(capfd.readouterr().out)
+        overrides = {"envs": 3, "agent.hidden": [16], "agent.batch_size": 16, "agent.warmup_steps": 10}
+        return robotrl.train("Stamp-v0", steps=steps, run=tmp_path / name, overrides=overrides)
 
-    assert train("a", 80)["updates"] == train("b", 80)["updates"] == 2 * (80 - 10)
+    assert train("a", 80).updates == train("b", 80).updates == 2 * (80 - 10)
     assert len({(tmp_path / name / "policy/weights.safetensors").read_bytes() for name in "ab"}) == 1
-    assert train("a", 100)["steps"] == 100
+    assert train("a", 100).steps == 100
     episodes = list(robotrl.open_episodes(tmp_path / "a"))
     assert sum(map(len, episodes)) == 100
     assert len({episode.observations["state"][0, 0] for episode in episodes}) == len(episodes)

@@ -83,8 +83,9 @@ class ImageEncoder(nn.Module):
         self.size = 0
         for camera in cameras(spec):
             height, width = feature_maps(camera, layers)[-1]
-            # To the first layer, frames are channels and a row's colours are columns, so none need reordering.
-            network, inputs, columns = nn.Sequential(), depth, camera.shape[2]
+            # In a stack, frames are the channels and a row's colours are columns, so nothing is reordered.
+            inputs, columns = (depth, camera.shape[2]) if depth > 1 else (camera.shape[2], 1)
+            network = nn.Sequential()
             for channels, kernel, stride in layers:
                 sides = [(size, size * columns) for size in (kernel, stride, padding(kernel, stride))]
                 convolution = nn.Conv2d(inputs, channels, sides[0], sides[1], sides[2])
@@ -97,7 +98,7 @@ class ImageEncoder(nn.Module):
     def forward(self, images: Mapping[str, Tensor]) -> list[Tensor]:
         """Each image is (count, depth, height, width, colours) uint8, with no `depth` for single frames."""
         pairs = zip(self.keys, self.networks, strict=True)
-        return [network(_planes(images[key])).flatten(1) for key, network in pairs]
+        return [network(_planes(images[key])).permute(0, 2, 3, 1).flatten(1) for key, network in pairs]
 
 
 class KeypointEncoder(ImageEncoder):
@@ -117,9 +118,11 @@ class KeypointEncoder(ImageEncoder):
         features = []
         for key, network in zip(self.keys, self.networks, strict=True):
             maps = network(KEYPOINT_CONTRAST * _planes(images[key].flatten(0, 1)))
-            weights = (KEYPOINT_SHARPNESS * maps).flatten(2).softmax(-1)
+            weights = (KEYPOINT_SHARPNESS * maps).permute(0, 2, 3, 1).flatten(1, 2).softmax(1)
             sides = (torch.linspace(-1, 1, side, device=maps.device) for side in maps.shape[2:])
-            places = [(weights * grid.flatten()).sum(-1) for grid in torch.meshgrid(*sides, indexing="ij")]
+            places = [
+                (weights * grid.reshape(-1, 1)).sum(1) for grid in torch.meshgrid(*sides, indexing="ij")
+            ]
             points = torch.cat(places, dim=-1).unflatten(0, images[key].shape[:2])
             moves = KEYPOINT_MOTION_GAIN * (points[:, 1:] - points[:, :-1])
             newest = points[:, self._depth - 1 :]
@@ -130,7 +133,7 @@ class KeypointEncoder(ImageEncoder):
 
 def _planes(stacks: Tensor) -> Tensor:
     """The newest frame in [-0.5, 0.5], after the changes that led to it: they show motion, and are faint."""
+    if stacks.ndim == 4 or stacks.shape[1] == 1:
+        return (stacks.reshape(-1, *stacks.shape[-3:]) * (1 / 255) - 0.5).permute(0, 3, 1, 2)
     frames = stacks.flatten(-2) * (1 / 255)
-    if frames.ndim == 3:
-        return frames.unsqueeze(1) - 0.5
     return torch.cat([MOTION_GAIN * (frames[:, 1:] - frames[:, :-1]), frames[:, -1:] - 0.5], dim=1)

@@ -9,7 +9,7 @@ import torch
 from robotrl import registry
 from robotrl_worldmodels.dreamer.agent import _total
 from robotrl_worldmodels.dreamer.behaviour import Dream, imagination_losses, lambda_returns, replay_returns
-from robotrl_worldmodels.dreamer.heads import value_bins
+from robotrl_worldmodels.dreamer.heads import _enlarge, value_bins
 from robotrl_worldmodels.dreamer.laprop import LaProp
 from robotrl_worldmodels.dreamer.rssm import Categoricals
 from robotrl_worldmodels.dreamer.sequences import Sequences
@@ -222,6 +222,11 @@ def test_the_optimiser_clips_then_normalises_then_averages_and_warms_up():
         momentum = 0.9 * momentum + 0.1 * clipped / (variance / (1 - 0.999**count)) ** 0.5
         weight -= 0.1 * min(1, count / 2) * momentum / (1 - 0.9**count)
         assert trained[0].item() == pytest.approx(weight, abs=1e-4)
+
+
+def test_the_decoders_shortcut_for_patches_is_the_transposed_convolution():
+    layer, x = torch.nn.ConvTranspose2d(5, 3, 4, 4), torch.randn(2, 3, 6, 5)
+    torch.testing.assert_close(_enlarge(layer, x), layer(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1))
 
 
 def test_the_actor_clones_only_what_the_operator_did():

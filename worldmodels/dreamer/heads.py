@@ -1,6 +1,7 @@
 """What the model predicts from a latent: the next sample, the observation, the reward, and going on."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -41,8 +42,16 @@ class ImageDecoder(nn.Module):
     def forward(self, latent: Tensor) -> Tensor:
         x = self.first(latent).unflatten(-1, (*self._sides[-1], -1))
         for layer in self.layers:
-            x = layer(activate(x).permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+            x = _enlarge(layer, activate(x))
         return x.sigmoid()
+
+
+def _enlarge(layer: Any, x: Tensor) -> Tensor:
+    if layer.kernel_size != layer.stride or any(layer.output_padding):
+        return layer(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+    # Patches that do not overlap are one product, which is several times faster on a CPU.
+    patches = (x @ layer.weight.permute(0, 2, 3, 1).flatten(1)).unflatten(-1, (*layer.kernel_size, -1))
+    return (patches + layer.bias).transpose(2, 3).flatten(3, 4).flatten(1, 2)
 
 
 class Heads(nn.Module):

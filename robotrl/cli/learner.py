@@ -26,7 +26,9 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
         from robotrl.link.server import Server
 
         refuse_words(
-            arguments, ("task", "robot", "teleop"), "Give it to `robotrl actor`: the task comes from there."
+            arguments,
+            ("task", "robot", "teleop", "planning_ms"),
+            "Give it to `robotrl actor`, which runs the task.",
         )
         config = compose(arguments.overrides, arguments.config)
         folder = config.options.run or DEFAULT_RUN

@@ -59,7 +59,10 @@ def compare_settings(path: Path, before: Progress, now: Progress, fixed: tuple[s
         **{f"agent.{key}": value for key, value in now.agent.items()},
     }
     changes = []
-    for key in (key for key in new if key in old and old[key] != new[key]):
+    # In the order of `fixed`, so that a preset is named before the settings that it changes.
+    for key in dict.fromkeys(["seed", "agent.name", *(f"agent.{name}" for name in fixed), *new]):
+        if key not in old or key not in new or old[key] == new[key]:
+            continue
         if key.removeprefix("agent.") in ("seed", "name", *fixed):
             was = f"{key.removesuffix('.name')}={str(old[key]).replace(' ', '')}"
             raise UserError(

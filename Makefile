@@ -22,6 +22,7 @@ test: test-setup
 test-setup: install $(VENV)/.dev-installed
 	@scripts/system-packages $(TEST_PACKAGES)
 	@scripts/system-packages $(ARM_PACKAGES)
+	@scripts/setup-chromium
 	@scripts/setup-franka-standin
 	@scripts/setup-ros2-venv $(VENV)
 
@@ -38,6 +39,8 @@ benchmark: install $(VENV)/.dev-installed .venv-peers/.installed
 	@scripts/system-packages $(ARM_PACKAGES)
 	$(BIN)/python benchmarks/export_kernels.py
 	$(BIN)/python benchmarks/sac_step.py
+	$(BIN)/python benchmarks/planner.py
+	$(BIN)/python benchmarks/frames.py
 	$(BIN)/python benchmarks/sim_speed.py
 	$(BIN)/python benchmarks/control_loop.py
 

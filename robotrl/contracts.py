@@ -25,6 +25,7 @@ class StepResult:
     steps: int = 1
     # Real robots only: how long after its tick this step's command was given.
     late_s: float = 0.0
+    success_probability: float | None = None  # where a classifier judges
 
 
 class MotionStopped(Exception):
@@ -79,7 +80,9 @@ class BatchResult:
     success: Sequence[bool | None]
     faults: Sequence[str | None]
     steps: Sequence[int]
+    # These two only ever come from a batch of one.
     late_s: float = 0.0
+    success_probability: float | None = None
 
 
 class EnvBatch(Protocol):

@@ -24,6 +24,7 @@ def progress_text(
         success is not None and f"autonomous success {success:.0%}",
         success is None and recent_return is not None and f"return {recent_return:.1f}",
         f"intervened {tally.intervention_share:.0%}",
+        tally.takes_turns and f"manual resets {tally.manual_resets}",
         planning_text(tally.planning),
         update_ratio is not None and f"update ratio {update_ratio:.2f}",
         f"sent {sent}, stored {stored}",

@@ -7,6 +7,7 @@ import numpy as np
 
 from robotrl.arms.needs import Needs
 from robotrl.errors import UserError, choices_hint
+from robotrl_sim.props import add_props, zoom_on_socket
 
 BUILT_IN = Path(__file__).parent / "models" / "fr3.xml"
 ARM_JOINTS = tuple(f"fr3_joint{number}" for number in range(1, 8))
@@ -27,6 +28,9 @@ def load_scene(mjcf: str | None, needs: Needs) -> mujoco.MjModel:
         spec = mujoco.MjSpec.from_file(str(path))
         if mjcf is None and "cube" not in needs.objects:
             spec.delete(spec.body("cube"))
+        if mjcf is None and "socket" in needs.objects:
+            zoom_on_socket(spec)
+        add_props(spec, needs.objects, TOOL_SITE)
         model = spec.compile()
         _check(model, needs, source)
         _take_over_drives(model)
@@ -59,8 +63,11 @@ def _check(model: mujoco.MjModel, needs: Needs, source: str) -> None:
     for name in needs.objects:
         require("body", model.nbody, name, f"the task {needs.task} needs it")
         body = model.body(name)
-        if body.jntnum[0] != 1 or model.jnt_type[body.jntadr[0]] != mujoco.mjtJoint.mjJNT_FREE:
+        free = body.jntnum[0] == 1 and model.jnt_type[body.jntadr[0]] == mujoco.mjtJoint.mjJNT_FREE
+        if name == "cube" and not free:
             raise UserError(f"the body {name!r} in {source} cannot move. Give it a <freejoint/>.")
+        if name not in ("cube", "peg") and body.mocapid[0] < 0:
+            raise UserError(f'the body {name!r} in {source} cannot be placed. Give it mocap="true".')
     if not 0 < model.opt.timestep <= _LONGEST_TIMESTEP_S:
         raise UserError(
             f"{source} has a timestep of {model.opt.timestep} s, at which the controller is unstable. "

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from robotrl.config.settings import NonNegative
 from robotrl.contracts import Env, OperatorInput
 from robotrl.errors import UserError
 from robotrl.spec import Array, Observation, TaskSpec
+from robotrl_sim.contact_scripts import BinRelocateScript, PegInsertScript, PushCubeScript
 from robotrl_sim.scripts import PickCubeScript, Plan, ReachScript, Script
 
 TOP_SPEED = 0.6  # of a full action, by norm and so on every axis
@@ -20,24 +22,30 @@ PROGRESS_STEPS = 0.4  # getting this many full steps nearer than ever before cou
 
 # By task: the script, and the observation that it steers by.
 _SCRIPTS: dict[str, tuple[Callable[[TaskSpec], Script], str]] = {
+    "bin_relocate": (BinRelocateScript, "cube_offset"),
+    "peg_insert": (PegInsertScript, "hole_offset"),
     "pick_cube": (PickCubeScript, "cube_offset"),
+    "push_cube": (PushCubeScript, "cube_offset"),
     "reach": (ReachScript, "goal_offset"),
 }
 
 
 @dataclass(frozen=True)
 class ScriptedSettings:
+    # Aim up to this far beside the object, to record the failures that a classifier must know.
+    miss_m: NonNegative = 0.0
+
     def build(self, env: Env, *, demonstrating: bool) -> "ScriptedOperator":
         spec = env.spec
         if spec.name not in _SCRIPTS or "step_m" not in spec.details:
             raise UserError(
                 f"the scripted operator has no script for the task {spec.name}, only for "
-                f"{' and '.join(_SCRIPTS)}. Use one of those, another teleop, or none."
+                f"{', '.join(_SCRIPTS)}. Use one of those, another teleop, or none."
             )
-        script, steers_by = _SCRIPTS[spec.name]
+        steers_by = _SCRIPTS[spec.name][1]
         if all(entry.key != steers_by for entry in spec.observations):
             raise UserError("the scripted operator has no goal to steer to. Set task.goal, or use a device.")
-        return ScriptedOperator(spec, script, demonstrating)
+        return ScriptedOperator(spec, demonstrating, self.miss_m)
 
 
 class ScriptedOperator:
@@ -45,8 +53,9 @@ class ScriptedOperator:
 
     kind = "scripted"
 
-    def __init__(self, spec: TaskSpec, script: Callable[[TaskSpec], Script], demonstrating: bool) -> None:
-        self._spec, self._new_script, self._demonstrating = spec, script, demonstrating
+    def __init__(self, spec: TaskSpec, demonstrating: bool, miss_m: float) -> None:
+        self._spec, self._demonstrating, self._miss_m = spec, demonstrating, miss_m
+        self._new_script, self._steers_by = _SCRIPTS[spec.name]
         self.reset(0)
 
     def reset(self, seed: int) -> None:
@@ -55,10 +64,14 @@ class ScriptedOperator:
         self._script = self._new_script(self._spec)
         self._best_m = math.inf
         self._patience = self._takeover = 0
+        angle, share = np.random.default_rng([seed, 2]).uniform([-math.pi, 0.4], [math.pi, 1])
+        self._miss = self._miss_m * share * np.array([math.cos(angle), math.sin(angle), 0])
 
     def poll(self, observation: Observation) -> OperatorInput:
         if not observation:
             return OperatorInput()
+        if self._miss_m:
+            observation = {**observation, self._steers_by: observation[self._steers_by] + self._miss}
         plan = self._script.plan(observation)
         acts = self._demonstrating or self._takes_over(plan.remaining_m)
         return OperatorInput(action=self._action(plan) if acts else None, success=plan.press_success)

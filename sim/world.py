@@ -4,6 +4,7 @@ import math
 import time
 
 import mujoco
+import numpy as np
 
 from robotrl.arms.needs import Needs
 from robotrl.spec import Array
@@ -28,7 +29,7 @@ class SimRobot:
         self.arm = SimArm(model, self.data, gains, needs.workspace.box())
         self._painter = Painter(model, self.data, [_PICTURE_SIZE, *sizes.values()])
         self.cameras = {name: SimCamera(self._painter, name, size) for name, size in sizes.items()}
-        self._objects = {name: self.data.joint(model.body(name).jntadr[0]) for name in needs.objects}
+        self._objects = {name: self._pose_arrays(name) for name in needs.objects if name != "peg"}
         self._viewer = Viewer(model, self.data) if viewer else None
         self._paced = realtime or viewer
         self._tick = -math.inf
@@ -59,12 +60,12 @@ class SimRobot:
             self._viewer.close()
 
     def object_pose(self, name: str) -> Pose:
-        position = self._objects[name].qpos
-        return Pose(position[:3].copy(), position[3:].copy())
+        position, quaternion, _ = self._objects[name]
+        return Pose(position.copy(), quaternion.copy())
 
     def place_object(self, name: str, pose: Pose) -> None:
-        joint = self._objects[name]
-        joint.qpos[:3], joint.qpos[3:], joint.qvel[:] = pose.position, pose.quaternion, 0
+        position, quaternion, velocity = self._objects[name]
+        position[:], quaternion[:], velocity[:] = pose.position, pose.quaternion, 0
         mujoco.mj_step1(self.model, self.data)
 
     def show_goal(self, pose: Pose) -> None:
@@ -72,3 +73,11 @@ class SimRobot:
         if body >= 0 and (marker := self.model.body_mocapid[body]) >= 0:
             self.data.mocap_pos[marker], self.data.mocap_quat[marker] = pose.position, pose.quaternion
             mujoco.mj_step1(self.model, self.data)
+
+    def _pose_arrays(self, name: str) -> tuple[Array, Array, Array]:
+        """Views of a loose object's position, orientation and velocity, or of a fixture's."""
+        body, data = self.model.body(name), self.data
+        if (fixture := body.mocapid[0]) >= 0:
+            return data.mocap_pos[fixture], data.mocap_quat[fixture], np.zeros(0)
+        joint = data.joint(body.jntadr[0])
+        return joint.qpos[:3], joint.qpos[3:], joint.qvel

@@ -11,10 +11,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from robotrl.acting.copies import Copies
+from robotrl.acting.desk import Desk
 from robotrl.acting.gate import Gate
 from robotrl.acting.policy_rows import PolicyRows
+from robotrl.acting.review import Review
 from robotrl.acting.seeds import Seeds
 from robotrl.acting.sinks import Sink
+from robotrl.arms.turns import Turns
 from robotrl.contracts import BatchResult, Env, EnvBatch, MotionStopped, Operator, OperatorInput
 from robotrl.data.records import Codec, End, Event, Start, Step, fits_float32, pack_actions, seal
 from robotrl.data.tally import Outcome, Tally
@@ -33,6 +36,7 @@ MAX_EMPTY_EPISODES = 10
 LATE_SHARE_OF_PERIOD = 0.1
 
 _SUSPICIOUSLY_LONG = 5000
+_STUCK = "both directions are stuck"
 _IDLE = OperatorInput()
 
 
@@ -52,6 +56,8 @@ class _Episode:
     position: int = 0
     env_steps: int = 0
     success: bool | None = None
+    successes: int = 0  # steps that have been one
+    pressed_success: bool = False
 
 
 class Actor:
@@ -72,7 +78,10 @@ class Actor:
         after_step: Callable[[], None] | None = None,
         batch: EnvBatch | None = None,
         episode_steps: int | None = None,
+        desk: Desk | None = None,
+        linger: int = 0,
     ) -> None:
+        """With `linger`, an episode goes on until that many more steps have been a success."""
         if batch and (env.interlock or operator):
             raise ValueError("a real robot or an operator works with one env, never with a batch")
         self._env, self._policy, self._sink, self._seeds = env, policy, sink, seeds
@@ -81,14 +90,16 @@ class Actor:
         self._spec, self._envs = env.spec, batch or Copies([env])
         self._rows = PolicyRows(self._envs.size, env.spec.action_size)
         self.stop = stop or Stop()
-        self._gate = Gate(env.interlock, operator, sink, self.stop, enable_motion)
+        self.tally = Tally(env.spec)
+        self._desk, self._linger = desk, linger
+        self._turns: Turns | None = getattr(env, "turns", None)
+        self.review = Review(sink, self.tally, desk)
+        self._gate = Gate(env.interlock, operator, sink, self.stop, enable_motion, desk, self.review.attend)
         self._codec = Codec(env.spec)
         self._checked = [entry.key for entry in env.spec.observations if entry.must_be_finite]
         self._empty_episodes = 0
         self._running: dict[int, _Episode] = {}
         self._outcomes: deque[Outcome] = deque()
-        self.tally = Tally(env.spec)
-        self.late_steps = 0
         # Planning within its limit delays a command on purpose, so it makes no step late.
         self._planning_limit_s = 0.0
 
@@ -114,6 +125,15 @@ class Actor:
             self._hold()
         return self._outcomes.popleft() if self._outcomes else None
 
+    @property
+    def late_steps(self) -> int:
+        return self.tally.late_steps
+
+    def confirm(self, outcome: Outcome) -> None:
+        """Waits for the operator's word on an episode, which a stop leaves unlabelled."""
+        self.review.latest = None
+        self.review.confirm(outcome, self._gate, self.stop)
+
     def _wanted(self, steps: int | None) -> int:
         """How many envs should take the next step: all, but for a run's last few steps."""
         if self._gate.closed_for_good():
@@ -127,12 +147,15 @@ class Actor:
             starts: list[tuple[_Episode, Event]] = []
             observations = {}
             for index in [index for index in range(self._envs.size) if index not in self._running][:room]:
-                seed = self._seeds.next()
+                seed, rescued = self._seeds.next(), bool(self._turns and self._turns.stuck)
                 if (observation := self._reset(index, seed)) is not None:
                     observations[index] = observation
-                    starts.append((_Episode(uuid.uuid4().bytes, index), self._start(observation, seed)))
+                    starts.append(
+                        (_Episode(uuid.uuid4().bytes, index), self._start(observation, seed, rescued))
+                    )
             if observations:
                 self._rows.restart(observations, seed)
+                self.review.latest = None
                 self._emit(starts)
                 self._running |= {episode.env: episode for episode, _ in starts}
         return bool(self._running)
@@ -153,22 +176,23 @@ class Actor:
             return None
         if self._operator:
             self._operator.reset(seed)
-            if not self._gate.forget_stale_buttons():
-                return None
+        if (self._operator or self._desk) and not self._gate.forget_stale_buttons():
+            return None
         return observation
 
-    def _start(self, observation: Observation, seed: int) -> Start:
+    def _start(self, observation: Observation, seed: int, manual_reset: bool) -> Start:
         identity = self._identity()
         return Start(
             self._codec.pack(observation),
             source="online" if self._policy else "demonstration",
-            operator=self._operator.kind if self._operator else None,
+            operator=self._operator.kind if self._operator else "human" if self._desk else None,
             policy=identity.policy,
             robot=identity.robot,
             actor=identity.actor,
             seed=seed,
             reset_s=float(self._env.reset_seconds),
             captured_at=time.time(),
+            manual_reset=manual_reset,
         )
 
     def _advance(self, steps: int | None) -> None:
@@ -177,6 +201,9 @@ class Actor:
         self._gate.pace_for_person(spec.action_repeat / spec.rate_hz if spec.rate_hz else 0.0)
         obstacle = self._gate.open_for_step()
         given = self._operator.poll(_row(rows.observation, 0)) if self._operator else _IDLE
+        if self._desk:
+            given = self._desk.merged(given)
+            self.review.attend(_IDLE)
         self._end_interrupted(given, obstacle, steps)
         if not self._running:
             return
@@ -206,8 +233,8 @@ class Actor:
 
         rows.observation, rows.executed = result.observation, spec.to_unit_range(actions)
         self._empty_episodes = 0
-        self.late_steps += (result.late_s - planning_s) * (spec.rate_hz or 0) > LATE_SHARE_OF_PERIOD
-        self._settle(self._events(given, proposals, version, actions, commanded_at, result))
+        late = bool((result.late_s - planning_s) * (spec.rate_hz or 0) > LATE_SHARE_OF_PERIOD)
+        self._settle(self._events(given, proposals, version, actions, commanded_at, late, result))
         if self._after_step:
             self._after_step()
 
@@ -243,19 +270,21 @@ class Actor:
         version: int | None,
         actions: Array,
         commanded_at: float,
+        late: bool,
         result: BatchResult,
     ) -> list[tuple[_Episode, Event]]:
         """Each running episode's step, and its end if it has one."""
         observations, executed = self._codec.pack_rows(result.observation), pack_actions(actions)
         proposed = None if proposals is None else pack_actions(self._spec.to_env_units(proposals))
-        judged, planned = given.success or given.failure, self._rows.state.get("planned")
-        captured_at = time.time()
+        planned, captured_at = self._rows.state.get("planned"), time.time()
         events: list[tuple[_Episode, Event]] = []
         for env, episode in self._running.items():
+            episode.pressed_success = given.success or (episode.pressed_success and not given.failure)
+            judged = episode.pressed_success or given.failure
             step = Step(
                 observations[env],
                 executed[env],
-                reward=float(given.success) if judged else result.rewards[env],
+                reward=float(episode.pressed_success) if judged else result.rewards[env],
                 terminated=judged or result.terminated[env],
                 intervened=proposed is not None and given.action is not None,
                 proposal=None if proposed is None else proposed[env],
@@ -264,9 +293,12 @@ class Actor:
                 commanded_at=commanded_at,
                 captured_at=captured_at,
                 planned=None if planned is None else float(planned[env]),
+                success_probability=None if judged else result.success_probability,
+                late=late,
             )
             episode.env_steps += step.env_steps
-            episode.success = given.success if judged else result.success[env]
+            episode.success = episode.pressed_success if judged else result.success[env]
+            episode.successes += bool(step.terminated and episode.success)
             events.append((episode, step))
             if end := self._ending(episode, step, result):
                 events.append((episode, end))
@@ -278,9 +310,11 @@ class Actor:
         return events
 
     def _ending(self, episode: _Episode, step: Step, result: BatchResult) -> End | None:
+        fault = result.faults[episode.env]
         if step.terminated:
-            return End("terminated", episode.success)
-        if fault := result.faults[episode.env]:
+            lingers = episode.success and episode.successes <= self._linger and not fault
+            return None if lingers else End("terminated", episode.success)
+        if fault:
             return End("fault", episode.success, fault)
         if result.truncated[episode.env]:
             return End("time_limit", episode.success)
@@ -300,6 +334,15 @@ class Actor:
                 self._note_empty_episode(end.detail)
             elif end.detail:
                 say(f"episode ended early: {end.detail}")
+            if self._turns and end.reason in ("terminated", "time_limit", "fault"):
+                self._pass_turn(self._turns, bool(end.success))
+
+    def _pass_turn(self, turns: Turns, success: bool) -> None:
+        turns.finish(success)
+        if turns.stuck and self._env.interlock:
+            self._gate.require_consent(f"{_STUCK}. Put the scene back to where the task begins")
+        elif turns.stuck:
+            say(f"{_STUCK}, so the simulator resets the scene, as a person would have to")
 
     def _emit(self, events: list[tuple[_Episode, Event]]) -> None:
         """They are committed together. An episode has one event, or its last step and then its end."""
@@ -313,6 +356,7 @@ class Actor:
             episode.position += 1
             if outcome := self.tally.add(episode.id, event):
                 self._outcomes.append(outcome)
+                self.review.latest = outcome
                 self._running.pop(episode.env, None)
 
     def _note_empty_episode(self, why: str) -> None:

@@ -29,6 +29,7 @@ class Copies:
             faults=[result.fault for result in results],
             steps=[result.steps for result in results],
             late_s=filler.late_s,
+            success_probability=filler.success_probability,
         )
 
 

@@ -1,7 +1,9 @@
 """Decides when the actor may move: the robot is armed, the operator is there, and steps can be kept."""
 
 import time
+from collections.abc import Callable
 
+from robotrl.acting.desk import Desk
 from robotrl.acting.sinks import Sink
 from robotrl.contracts import Interlock, Operator, OperatorInput
 from robotrl.errors import UserError
@@ -9,6 +11,7 @@ from robotrl.messages import Reminder
 from robotrl.signals import Stop
 
 _POLL_S = 0.02
+_DEVICE_LOST = "the input device was lost"
 # How long a block may last with nobody to lift it. A sensor may only be late.
 UNATTENDED_PATIENCE_S = 5.0
 
@@ -17,7 +20,7 @@ def require_way_to_arm(operator_kind: str | None, enable_motion: bool) -> None:
     if not enable_motion and operator_kind != "human":
         raise UserError(
             "a real robot starts disarmed, and nothing here can arm it. Add --teleop keyboard (or another "
-            "device) and press its enable button, or pass --enable-motion in a script."
+            "device, or --console) and press its enable button, or pass --enable-motion in a script."
         )
 
 
@@ -29,14 +32,20 @@ class Gate:
         sink: Sink,
         stop: Stop,
         enable_motion: bool,
+        desk: Desk | None = None,
+        review: Callable[[OperatorInput], None] = lambda given: None,
     ) -> None:
-        if interlock:
+        """`review` is called while the actor waits, with what the operator has pressed between episodes."""
+        if interlock and not desk:
             require_way_to_arm(operator.kind if operator else None, enable_motion)
         self._interlock, self._sink, self._stop = interlock, sink, stop
         self._person = operator if operator and operator.kind == "human" else None
         # The flag arms the robot once. It never clears a fault.
         self._may_arm = enable_motion
-        self._needs_consent = False
+        self._desk, self._review = desk, review
+        self.attended = bool(self._person or desk)
+        # Why the operator must press enable before the next episode.
+        self._needs_consent: str | None = None
         self._reminder = Reminder()
         self._stepped_at = 0.0
 
@@ -48,39 +57,52 @@ class Gate:
         unattended_s = 0.0
         while not self.closed_for_good():
             given = self._poll_person()
-            waiting = given.fault or self._sink.blocked()
+            waiting = given.fault or self._obstacle()
             if self._interlock and given.fault:
                 # A device that comes back must not set the arm moving in someone's hands.
-                self._needs_consent = True
+                self._needs_consent = _DEVICE_LOST
             if self._interlock and not waiting and (given.enable or self._may_arm):
-                self._may_arm = self._needs_consent = False
+                self._may_arm, self._needs_consent = False, None
                 self._interlock.enable()
             blocked = self._interlock.blocked() if self._interlock else None
-            if self._needs_consent:
-                blocked = blocked or "the input device was lost"
+            blocked = blocked or self._needs_consent
             if not waiting and not blocked:
-                self._reminder.update(None)
+                self._show(None)
                 return not self._stop.is_set()
-            if blocked and not waiting and not self._person:
+            if blocked and not waiting and not self.attended:
                 unattended_s += _POLL_S
                 if unattended_s > UNATTENDED_PATIENCE_S:
                     raise UserError(f"the robot stopped: {blocked}. Check it, then start this command again.")
-            cure = " Press enable when it is safe to move." if self._person else ""
-            self._reminder.update(waiting or f"motion is off: {str(blocked).rstrip('.')}.{cure}")
+            cure = " Press enable when it is safe to move." if self.attended else ""
+            self._show(waiting or f"motion is off: {str(blocked).rstrip('.')}.{cure}")
             self._stop.wait(_POLL_S)
         return False
 
     def open_for_step(self) -> str | None:
         """A simulator waits for the sink. A real robot cannot wait in mid-episode, so it is told why not."""
-        while (obstacle := self._sink.blocked()) and not self._interlock and not self.closed_for_good():
-            self._reminder.update(obstacle)
+        while (obstacle := self._obstacle()) and not self._interlock and not self.closed_for_good():
+            if self._desk and self._desk.wants_an_end():
+                break
+            self._show(obstacle)
+            self._review(OperatorInput())
             self._stop.wait(_POLL_S / 4)
-        self._reminder.update(None)
+        self._show(None)
         return obstacle
+
+    def wait_for_verdict(self, question: str, given_elsewhere: Callable[[], bool]) -> bool | None:
+        """The operator's success or failure button. None after a stop, or once it is `given_elsewhere`."""
+        self._show(question)
+        while not self._stop.is_set() and not given_elsewhere():
+            self._review(OperatorInput())
+            given = self._buttons()
+            if given.success or given.failure:
+                return given.success
+            self._stop.wait(_POLL_S)
+        return None
 
     def pace_for_person(self, period_s: float) -> None:
         """A simulator runs in real time while a person steers it."""
-        if self._person and not self._interlock:
+        if (self._person or (self._desk and self._desk.steering_page)) and not self._interlock:
             self._stop.wait(self._stepped_at + period_s - time.monotonic())
             self._stepped_at = time.monotonic()
 
@@ -90,10 +112,27 @@ class Gate:
         return not self._stop.is_set()
 
     def note_device_lost(self) -> None:
-        self._needs_consent = self._interlock is not None
+        self.require_consent(_DEVICE_LOST)
+
+    def require_consent(self, why: str) -> None:
+        self._needs_consent = why if self._interlock else None
+
+    def _obstacle(self) -> str | None:
+        return (self._desk.blocked() if self._desk else None) or self._sink.blocked()
+
+    def _show(self, text: str | None) -> None:
+        self._reminder.update(text)
+        if self._desk:
+            self._desk.waiting = text
 
     def _poll_person(self) -> OperatorInput:
+        given = self._buttons()
+        self._review(given)
+        return given
+
+    def _buttons(self) -> OperatorInput:
         given = self._person.poll({}) if self._person else OperatorInput()
+        given = self._desk.merged(given) if self._desk else given
         if given.stop:
             self._stop.set()
         return given

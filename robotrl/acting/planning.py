@@ -1,7 +1,8 @@
-"""Gets a planning policy ready to act, and gives it its deadline."""
+"""Gets a slow policy ready to act, and gives a planner its deadline."""
 
 from robotrl.acting.rig import Rig
 from robotrl.agents.contracts import Planning, Policy
+from robotrl.agents.visual_policy import VisualPolicy
 from robotrl.config.schema import Options
 from robotrl.learning.compute import COMPILE_FROM_UPDATES, choose_device
 
@@ -19,6 +20,8 @@ def time_limit_s(options: Options, rig: Rig) -> float | None:
 
 def prepare_to_act(policy: Policy, options: Options, rig: Rig, decisions: int | None = None) -> None:
     """`decisions` is about how many steps the policy will take, where that is known."""
+    if isinstance(policy, VisualPolicy):
+        policy.prepare(choose_device(options.device))
     if isinstance(policy, Planning):
         worth_it = rig.real or decisions is None or decisions >= COMPILE_FROM_UPDATES / 2
         policy.time_limit_s = time_limit_s(options, rig)

@@ -12,6 +12,8 @@ from robotrl.acting.seeds import Seeds
 from robotrl.acting.sinks import writer_for
 from robotrl.acting.weights import WeightSwap
 from robotrl.config.schema import Config, Options
+from robotrl.console.board import Link
+from robotrl.console.opening import desk_for, open_console
 from robotrl.data.records import Record
 from robotrl.data.spool import Spool
 from robotrl.files import FolderInUse
@@ -54,7 +56,13 @@ class Uplink:
             lambda policy: prepare_to_act(policy, options, rig, options.steps),
         )
         self.client = Client(
-            address, spool, rig.env.spec, rig.origin, self.weights.offer, accept_store=accept_store
+            address,
+            spool,
+            rig.env.spec,
+            rig.origin,
+            self.weights.offer,
+            accept_store=accept_store,
+            frozen=self.weights,
         )
         self._writer = writer_for(self._commit, rig.env.spec, real=rig.real)
 
@@ -114,14 +122,15 @@ def act_for_learner(
     say(f"spooling to {spool.folder}" + (f", which still holds {inherited} steps" if inherited else ""))
     with closing(Uplink(address, spool, rig, config.options, accept_store=accept_store)) as uplink:
 
-        def text() -> str:
+        def link() -> Link:
             news, sent = uplink.client.news, inherited + actor.tally.decisions
-            line = progress_text(
-                actor.tally, steps, news.update_ratio if news else None, sent, spool.delivered_steps
-            )
+            return Link(news.update_ratio if news else None, sent, spool.delivered_steps)
+
+        def text() -> str:
+            line = progress_text(actor.tally, steps, *link())
             return f"{line} | late {actor.late_steps}" if rig.real else line
 
-        line = ProgressLine(text)
+        line, desk = ProgressLine(text), desk_for(config.options, rig)
         actor = Actor(
             rig.env,
             uplink.weights.current,
@@ -135,8 +144,10 @@ def act_for_learner(
             after_step=line.refresh,
             batch=rig.batch,
             episode_steps=config.options.episode_steps,
+            desk=desk,
         )
-        actor.run(steps)
+        with open_console(config.options, "actor", rig.env.spec, actor.tally, desk, link=link):
+            actor.run(steps)
         if uplink.finished():
             say("the learner has all the steps it asked for")
         delivered = uplink.deliver(stop)

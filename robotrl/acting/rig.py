@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from robotrl.acting.copies import Copies
-from robotrl.config.schema import Config
+from robotrl.config.schema import Config, Options
 from robotrl.contracts import Env, EnvBatch, Operator
 from robotrl.errors import UserError
 from robotrl.messages import say
@@ -38,9 +38,15 @@ def open_rig(config: Config, *, demonstrating: bool = False, envs: int = 1) -> I
     if envs > 1 and (teleop or not robot.simulated):
         single = "a teleop steers" if teleop else "a real robot is"
         raise UserError(f"envs={envs} runs that many simulations at once, but {single} one env. Set envs=1.")
+    options = config.options
+    if envs > 1 and options.classifier:
+        raise UserError(f"a classifier judges one env, not envs={envs}. Set envs=1.")
+    if envs > 1 and getattr(task, "turns", None) == "alternate":
+        raise UserError(f"one arm takes turns, not envs={envs}. Set envs=1, or task.turns=forward.")
     with ExitStack() as stack:
         env = task.build(robot)
         stack.callback(env.close)
+        env = judged(env, options)
         operator = teleop.build(env, demonstrating=demonstrating) if teleop else None
         if operator:
             stack.callback(operator.close)
@@ -54,6 +60,17 @@ def open_rig(config: Config, *, demonstrating: bool = False, envs: int = 1) -> I
         elif envs > 1:
             batch = Copies([env, *(stack.enter_context(closing(task.build(robot))) for _ in range(envs - 1))])
         yield Rig(env, operator, config.resolved("task", "robot"), batch)
+
+
+def judged(env: Env, options: Options) -> Env:
+    if options.classifier is None:
+        return env
+    from robotrl.learning.compute import choose_device
+    from robotrl.rewards.classified import ClassifiedEnv
+    from robotrl.rewards.classifier import read_classifier
+
+    classifier = read_classifier(options.classifier).to(choose_device(options.device))
+    return ClassifiedEnv(env, classifier, options.classifier)
 
 
 @contextmanager

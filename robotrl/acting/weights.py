@@ -4,9 +4,10 @@ import threading
 from collections.abc import Callable
 from pathlib import Path
 
-from robotrl.agents.contracts import Planning, Policy
+from robotrl.agents.contracts import Policy
 from robotrl.errors import UserError
 from robotrl.link import wire
+from robotrl.policies import frozen
 from robotrl.policies.folder import PackedPolicy, build_policy, load_weights, read_description
 from robotrl.spec import TaskSpec
 
@@ -23,11 +24,21 @@ class WeightSwap:
         self._active: tuple[Policy, int, bytes] | None = None
         self._loaded: tuple[Policy, int, bytes] | None = None
         self._spare: tuple[Policy, int, bytes] | None = None
+        self._frozen: str | None = None
         self.agent: str | None = None
 
     @property
     def ready(self) -> bool:
         return self._loaded is not None or self._active is not None
+
+    def holds(self, digest: str) -> bool:
+        if self._frozen != digest and frozen.holds(self._folder, digest):
+            self._frozen = digest
+        return self._frozen == digest
+
+    def keep(self, digest: str, content: bytes) -> None:
+        frozen.Frozen(digest, content).write(self._folder)
+        self._frozen = digest
 
     def offer(self, weights: wire.Weights) -> None:
         with self._handover:
@@ -54,11 +65,9 @@ class WeightSwap:
             description = read_description(self._folder)
             if difference := description.spec.difference(self._spec):
                 raise UserError(f"the learner sent a policy for another task: {difference}. Check its run.")
-            self._unused, self._unused_for = [build_policy(description)], described
-            self.agent = description.agent
-            if isinstance(self._unused[0], Planning):
-                # Preparing is slow, so the loaded and the spare one are made before the robot moves too.
-                self._unused += [build_policy(description) for _ in range(2)]
+            # Preparing is slow, so the loaded and the spare one are made before the robot moves too.
+            self._unused = [build_policy(description, self._folder) for _ in range(3)]
+            self._unused_for, self.agent = described, description.agent
             for policy in self._unused:
                 self._prepare(policy)
         return self._unused.pop()

@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 
+import torch
 from torch import nn
 
 from robotrl.agents.contracts import Metrics, Schedule, Setup
-from robotrl.agents.mlp_policy import LOG_STD_RANGE, HistoryLength, MlpArchitecture, MlpPolicy, Width
+from robotrl.agents.mlp_policy import LOG_STD_RANGE, HistoryLength, MlpArchitecture, Width
 from robotrl.agents.optimiser import Adam
+from robotrl.agents.sight import FIXED_BY_EYES, Sight, SightSettings, build_policy
 from robotrl.agents.stages import Stage
 from robotrl.config.settings import Count, Fraction, NonNegative, Positive
 from robotrl.data.batch import Batch, BatchSize, Sampling
@@ -15,7 +17,7 @@ from robotrl.spec import Array
 
 
 @dataclass(frozen=True)
-class BcSettings:
+class BcSettings(SightSettings):
     hidden: tuple[Width, ...] = (256, 256)
     layer_norm: bool = True
     action_history: HistoryLength = 0
@@ -25,7 +27,7 @@ class BcSettings:
     update_ratio: NonNegative = 1.0
     intervention_share: Fraction | None = None
 
-    FIXED = ("hidden", "layer_norm", "action_history")
+    FIXED = ("hidden", "layer_norm", "action_history", *FIXED_BY_EYES)
 
     def build(self, setup: Setup) -> "Bc":
         if not setup.has_demonstrations:
@@ -38,30 +40,34 @@ class BcSettings:
 class Bc(nn.Module):
     def __init__(self, settings: BcSettings, setup: Setup) -> None:
         super().__init__()
-        self.sampling = Sampling(
-            settings.batch_size,
-            prior_share=1.0,
-            intervention_share=settings.intervention_share,
-            action_history=settings.action_history,
-        )
         self.schedule = Schedule(settings.update_ratio, pretrain_updates=settings.pretrain_updates)
         architecture = MlpArchitecture(settings.hidden, settings.layer_norm, settings.action_history)
-        self.policy = MlpPolicy(setup.spec, architecture)
+        self.policy = build_policy(setup.spec, architecture, settings)
         # Cloning has nothing to gain from exploring, so the deviation is pinned at its floor.
         self.policy.explores_uniformly.fill_(False)
         self.policy.pin_deviation(LOG_STD_RANGE[0])
         self.adam = Adam(self.policy, settings.learning_rate)
         self.to(setup.device)
+        self.sight = Sight(settings, self.policy, setup)
+        self.sampling = Sampling(
+            settings.batch_size,
+            endpoints_only=True,
+            prior_share=1.0,
+            intervention_share=settings.intervention_share,
+            action_history=settings.action_history,
+            **self.sight.sampling,
+        )
         self._stage = Stage(self, self._clone, setup.compiled)
 
     def observe(self, vectors: Array, rewards: Array) -> None:
         self.policy.normaliser.observe(vectors[:, : self.policy.observation_size])
 
     def update(self, batch: Batch) -> Metrics:
-        return self._stage(batch)
+        return self._stage(self.sight.augmented(batch, times=1))
 
     def _clone(self, batch: Batch) -> Metrics:
-        mean, _ = self.policy(batch.state[:, 0])
+        views = self.sight.views(batch, self.sight.seen(batch))
+        mean, _ = self.policy(torch.stack([view.state[:, 0] for view in views]))
         loss = (mean.tanh() - batch.actions[:, 0]).square().sum(-1).mean()
         self.adam.minimise(loss, self.policy)
         return {"cloning_loss": loss, "refused_updates": self.adam.refused}

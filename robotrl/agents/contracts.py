@@ -21,7 +21,8 @@ class Policy(Protocol):
     """All that an actor or an exporter needs.
 
     The class is listed as `kind` under the entry point group `robotrl.policies`, has a dataclass
-    `Architecture`, and is rebuilt as `cls(spec, architecture)`.
+    `Architecture`, and is rebuilt as `cls(spec, architecture)`. A module that never changes may be given as
+    `frozen`: its buffers are then stored and sent once.
     """
 
     kind: str

@@ -1,14 +1,15 @@
-"""Camera frames as network inputs: stacking, random shifts, and small convolutional encoders."""
+"""Camera frames as network inputs: stacking, random shifts, and a small convolutional encoder."""
 
 from collections.abc import Mapping, Sequence
 from typing import Annotated
 
 import msgspec
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from robotrl.errors import UserError
-from robotrl.spec import ObservationSpec, TaskSpec
+from robotrl.spec import Array, ObservationSpec, TaskSpec
 
 # Channels, kernel and stride.
 Convolution = tuple[
@@ -18,7 +19,6 @@ Convolution = tuple[
 ]
 MAX_CONVOLUTIONS = 8
 MOTION_GAIN = 4.0
-KEYPOINT_CONTRAST, KEYPOINT_SHARPNESS, KEYPOINT_MOTION_GAIN = 4.0, 2.0, 10.0
 
 
 def cameras(spec: TaskSpec) -> list[ObservationSpec]:
@@ -29,6 +29,14 @@ def cameras(spec: TaskSpec) -> list[ObservationSpec]:
 def stack_frames(frames: Tensor, depth: int) -> Tensor:
     """(time + depth - 1, ...) to (time, depth, ...), oldest first."""
     return frames.unfold(0, depth, 1).movedim(-1, 1)
+
+
+def push_frames(stacks: Array | None, newest: Array, filled: Array, depth: int) -> Array:
+    """Each env's stack with `newest` at its end. Where it is not yet `filled`, that frame repeats."""
+    pushed = np.repeat(newest[:, None], depth, axis=1)
+    if stacks is not None:
+        pushed[filled, :-1] = stacks[filled, 1:]
+    return pushed
 
 
 def shifted_stacks(frames: Tensor, depth: int, noise: Tensor, pixels: int) -> Tensor:
@@ -80,7 +88,7 @@ class ImageEncoder(nn.Module):
         super().__init__()
         self.keys = [camera.key for camera in cameras(spec)]
         self.networks = nn.ModuleList()
-        self.size = 0
+        self.sizes: list[int] = []
         for camera in cameras(spec):
             height, width = feature_maps(camera, layers)[-1]
             # In a stack, frames are the channels and a row's colours are columns, so nothing is reordered.
@@ -93,42 +101,16 @@ class ImageEncoder(nn.Module):
                 network.extend([convolution, nn.ReLU()])
                 inputs, columns = channels, 1
             self.networks.append(network)
-            self.size += inputs * height * width
+            self.sizes.append(inputs * height * width)
+
+    @property
+    def size(self) -> int:
+        return sum(self.sizes)
 
     def forward(self, images: Mapping[str, Tensor]) -> list[Tensor]:
         """Each image is (count, depth, height, width, colours) uint8, with no `depth` for single frames."""
         pairs = zip(self.keys, self.networks, strict=True)
         return [network(_planes(images[key])).permute(0, 2, 3, 1).flatten(1) for key, network in pairs]
-
-
-class KeypointEncoder(ImageEncoder):
-    """Says where each channel of the last layer fires (a spatial softmax), and how those points have moved.
-
-    Positions are easy to learn control from, and each frame is encoded once, however many stacks it is in.
-    """
-
-    def __init__(self, spec: TaskSpec, layers: Sequence[Convolution], depth: int) -> None:
-        super().__init__(spec, layers)
-        self._depth = depth
-        self.networks = nn.ModuleList(nn.Sequential(*list(net.children())[:-1]) for net in self.networks)
-        self.size = len(self.keys) * depth * 2 * layers[-1][0] if self.keys else 0
-
-    def forward(self, images: Mapping[str, Tensor]) -> list[Tensor]:
-        """Each image is (count, frames, height, width, colours). Gives a row for each stack in the frames."""
-        features = []
-        for key, network in zip(self.keys, self.networks, strict=True):
-            maps = network(KEYPOINT_CONTRAST * _planes(images[key].flatten(0, 1)))
-            weights = (KEYPOINT_SHARPNESS * maps).permute(0, 2, 3, 1).flatten(1, 2).softmax(1)
-            sides = (torch.linspace(-1, 1, side, device=maps.device) for side in maps.shape[2:])
-            places = [
-                (weights * grid.reshape(-1, 1)).sum(1) for grid in torch.meshgrid(*sides, indexing="ij")
-            ]
-            points = torch.cat(places, dim=-1).unflatten(0, images[key].shape[:2])
-            moves = KEYPOINT_MOTION_GAIN * (points[:, 1:] - points[:, :-1])
-            newest = points[:, self._depth - 1 :]
-            earlier = [moves[:, age : age + newest.shape[1]] for age in range(self._depth - 1)]
-            features.append(torch.cat([newest, *earlier], dim=-1).flatten(0, 1))
-        return features
 
 
 def _planes(stacks: Tensor) -> Tensor:

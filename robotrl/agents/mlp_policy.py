@@ -34,26 +34,22 @@ class MlpArchitecture:
 
 class MlpPolicy(nn.Module):
     kind = "mlp"
-    Architecture = MlpArchitecture
+    Architecture: type[MlpArchitecture] = MlpArchitecture
 
     explores_uniformly: Tensor
     is_gripper: Tensor
 
-    def __init__(self, spec: TaskSpec, architecture: MlpArchitecture) -> None:
+    def __init__(self, spec: TaskSpec, architecture: MlpArchitecture, features: int = 0) -> None:
+        """`features` more inputs come last, from `_look`."""
         super().__init__()
-        if images := [entry.key for entry in spec.images if entry.role == "policy"]:
-            raise UserError(
-                f"this agent learns from vectors, but the task shows it images ({', '.join(images)}). "
-                "Use agent=tdmpc2 or agent=dreamer, or leave task.pixels off."
-            )
         if not 1 <= len(architecture.hidden) <= MAX_LAYERS:
             raise UserError(f"agent.hidden needs 1 to {MAX_LAYERS} widths, such as [256,256].")
         self.spec, self.architecture = spec, architecture
         self._keys = [entry.key for entry in spec.vectors("policy")]
         self.observation_size = spec.vector_size("policy")
         self.history_size = architecture.action_history * spec.action_size
-        self.normaliser = Normaliser(self.observation_size, unscaled=self.history_size)
-        self.input_size = self.observation_size + self.history_size
+        self.normaliser = Normaliser(self.observation_size, unscaled=self.history_size + features)
+        self.input_size = self.observation_size + self.history_size + features
         self.network = Mlp(
             self.input_size, architecture.hidden, 2 * spec.action_size, architecture.layer_norm
         )
@@ -75,6 +71,9 @@ class MlpPolicy(nn.Module):
         log_slope = 2 * (math.log(2) - raw - nn.functional.softplus(-2 * raw))
         return self.snap_gripper(raw.tanh()), (log_gaussian - log_slope).sum(-1), mean.tanh()
 
+    def eyes_if_any(self) -> list[nn.Module]:
+        return []
+
     def pin_deviation(self, log_std: float) -> None:
         """For an agent whose loss leaves the deviation alone."""
         self.network.head.weight.data[self.spec.action_size :] = 0
@@ -92,21 +91,26 @@ class MlpPolicy(nn.Module):
         explore: bool,
         rng: np.random.Generator,
     ) -> tuple[Array, State]:
+        features, following = self._look(observation, state)
         if self.history_size:
             kept = state["actions"][:, self.spec.action_size :]
-            state = {"actions": np.concatenate([kept, executed], axis=1, dtype=np.float32)}
+            following["actions"] = np.concatenate([kept, executed], axis=1, dtype=np.float32)
+        state = following
         if explore and self.explores_uniformly:
             return rng.uniform(-1, 1, executed.shape).astype(np.float32), state
         parts = [observation[key].reshape(len(executed), -1) for key in self._keys]
         if self.history_size:
             parts.append(state["actions"])
-        mean, log_std = self._forward_arrays(np.concatenate(parts, axis=1, dtype=np.float32))
+        mean, log_std = self._forward_arrays(np.concatenate(parts + features, axis=1, dtype=np.float32))
         if not explore:
             return np.tanh(mean), state
         noise = np.exp(log_std) * rng.standard_normal(mean.shape, np.float32)
         if self.architecture.noise_after_tanh:
             return np.clip(np.tanh(mean) + noise, -1, 1), state
         return np.tanh(mean + noise), state
+
+    def _look(self, observation: Observation, state: State) -> tuple[list[Array], State]:
+        return [], {}
 
     def _forward_arrays(self, x: Array) -> tuple[Array, Array]:
         """`forward` in numpy. On one observation torch's overhead is most of a control step's delay."""

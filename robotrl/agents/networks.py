@@ -87,6 +87,8 @@ class Normaliser(nn.Module):
         self.register_buffer("totals", torch.zeros(3, size, dtype=torch.float64))
 
     def observe(self, values: Array) -> None:
+        if not values.shape[1]:
+            return
         count, mean, squares = self.totals.cpu().numpy()
         values = values.astype("float64")
         shift = values - mean

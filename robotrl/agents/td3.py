@@ -1,4 +1,7 @@
-"""Twin delayed deep deterministic policy gradient (TD3), with n-step returns and an asymmetric critic."""
+"""Twin delayed deep deterministic policy gradient (TD3), with n-step returns and an asymmetric critic.
+
+The `drqv2` preset makes it DrQ-v2.
+"""
 
 import copy
 import math
@@ -8,11 +11,13 @@ import torch
 from torch import Tensor, nn
 
 from robotrl.agents.contracts import Metrics, Schedule, Setup
-from robotrl.agents.mlp_policy import HistoryLength, MlpArchitecture, MlpPolicy, Width
+from robotrl.agents.images import cameras
+from robotrl.agents.mlp_policy import HistoryLength, MlpArchitecture, Width
 from robotrl.agents.networks import EnsembleMlp, Normaliser
 from robotrl.agents.optimiser import Adam, follow
 from robotrl.agents.returns import RewardScale, default_discount, n_step_return
 from robotrl.agents.rlpd import Few
+from robotrl.agents.sight import FIXED_BY_EYES, Sight, SightSettings, build_policy
 from robotrl.agents.stages import Clockwork, Dials, Stage
 from robotrl.config.settings import Count, Fraction, NonNegative, Positive, PositiveCount
 from robotrl.data.batch import Batch, BatchSize, Sampling
@@ -24,11 +29,12 @@ ANNEALED_SHARE = 0.03
 
 
 @dataclass(frozen=True)
-class Td3Settings:
+class Td3Settings(SightSettings):
     hidden: tuple[Width, ...] = (256, 256)
     critic_layer_norm: bool = True
     # For a task whose privileged observations are its whole state: the critics get nothing else.
     privileged_only: bool = False
+    use_privileged: bool = True
     action_history: HistoryLength = 0
     normalise_rewards: bool = True
     batch_size: BatchSize = 256
@@ -43,17 +49,36 @@ class Td3Settings:
     discount: Fraction | None = None
     target_rate: Fraction = 0.01
     exploration_noise: Fraction = 0.1
-    target_noise: Fraction = 0.2
+    # The noise falls from 1 to `exploration_noise` over this many updates.
+    exploration_decay_updates: Count = 0
+    # None follows the exploration noise.
+    target_noise: Fraction | None = 0.2
     target_noise_clip: Fraction = 0.5
+    target_actor: bool = True
+    # The actor climbs the lower critic, at an action with the target's noise.
+    pessimistic_actor: bool = False
     prior_share: Fraction = 0.5
 
-    FIXED = ("hidden", "critic_layer_norm", "privileged_only", "action_history", "normalise_rewards")
+    FIXED = (
+        "hidden",
+        "critic_layer_norm",
+        "privileged_only",
+        "use_privileged",
+        "action_history",
+        "normalise_rewards",
+        *FIXED_BY_EYES,
+    )
 
     def __post_init__(self) -> None:
         if self.anneal and self.anneal[0] >= self.anneal[1]:
             raise UserError("agent.anneal needs a first update and a later one, such as [5000,10000].")
 
     def build(self, setup: Setup) -> "Td3":
+        if self.privileged_only and (cameras(setup.spec) or not self.use_privileged):
+            raise UserError(
+                "agent.privileged_only needs agent.use_privileged=true, and a task with no cameras, whose "
+                "encoder nothing would train. Set agent.privileged_only=false."
+            )
         if self.privileged_only and not setup.spec.vector_size("privileged"):
             raise UserError(
                 f"the task {setup.spec.name} has no privileged observations, so its critics would see "
@@ -71,33 +96,36 @@ class Td3(nn.Module):
         self.dials = Dials(
             discount=discount,
             target_rate=settings.target_rate,
-            noise=settings.target_noise,
+            noise=settings.target_noise or 0,
             noise_clip=settings.target_noise_clip,
         )
+        self.schedule = Schedule(settings.update_ratio, settings.warmup_steps)
+
+        architecture = MlpArchitecture(settings.hidden, False, settings.action_history, noise_after_tanh=True)
+        self.policy = build_policy(spec, architecture, settings)
+        self._privileged = spec.vector_size("privileged") * settings.use_privileged
+        self.privileged_normaliser = Normaliser(self._privileged)
+        self.reward_scale = RewardScale(discount)
+        inputs = self._privileged + spec.action_size
+        inputs += 0 if settings.privileged_only else self.policy.input_size
+        self.critic = EnsembleMlp(2, inputs, settings.hidden, 1, settings.critic_layer_norm)
+        self.target_critic = copy.deepcopy(self.critic).requires_grad_(False)
+        self.target_actor = copy.deepcopy(self.policy.network).requires_grad_(False)
+        self.critic_adam = Adam(self._critic_and_eyes(), settings.learning_rate)
+        self.actor_adam = Adam(self.policy.network, settings.actor_learning_rate)
+        self.to(setup.device)
+
+        self.clockwork = Clockwork(setup.seed, setup.device)
+        self._pin_exploration()
+        self.sight = Sight(settings, self.policy, setup)
         self.sampling = Sampling(
             settings.batch_size,
             settings.n_step,
             endpoints_only=True,
             prior_share=settings.prior_share,
             action_history=settings.action_history,
+            **self.sight.sampling,
         )
-        self.schedule = Schedule(settings.update_ratio, settings.warmup_steps)
-
-        architecture = MlpArchitecture(settings.hidden, False, settings.action_history, noise_after_tanh=True)
-        self.policy = MlpPolicy(spec, architecture)
-        self._pin_exploration()
-        self.privileged_normaliser = Normaliser(spec.vector_size("privileged"))
-        self.reward_scale = RewardScale(discount)
-        inputs = spec.vector_size("privileged") + spec.action_size
-        inputs += 0 if settings.privileged_only else self.policy.input_size
-        self.critic = EnsembleMlp(2, inputs, settings.hidden, 1, settings.critic_layer_norm)
-        self.target_critic = copy.deepcopy(self.critic).requires_grad_(False)
-        self.target_actor = copy.deepcopy(self.policy.network).requires_grad_(False)
-        self.critic_adam = Adam(self.critic, settings.learning_rate)
-        self.actor_adam = Adam(self.policy, settings.actor_learning_rate)
-        self.to(setup.device)
-
-        self.clockwork = Clockwork(setup.seed, setup.device)
         self._critic_stage = Stage(self, self._train_critic, setup.compiled)
         self._actor_stage = Stage(self, self._train_actor, setup.compiled)
         # The deviation rests among the weights, where a checkpoint would override a changed setting.
@@ -108,16 +136,22 @@ class Td3(nn.Module):
         if self.settings.normalise_rewards:
             self.reward_scale.observe(rewards)
         self.policy.normaliser.observe(vectors[:, :size])
-        if vectors.shape[1] > size:
-            self.privileged_normaliser.observe(vectors[:, size:])
+        self.privileged_normaliser.observe(vectors[:, size : size + self._privileged])
 
     def update(self, batch: Batch) -> Metrics:
         self._anneal()
-        noise = self.clockwork.normal((self.settings.batch_size, self.policy.spec.action_size))
-        metrics = self._critic_stage(batch, noise)
-        if self.clockwork.tick() % self.settings.actor_interval == 0:
-            metrics |= self._actor_stage(batch)
+        settings, shape = self.settings, (self.settings.batch_size, self.policy.spec.action_size)
+        metrics = self._critic_stage(self.sight.augmented(batch), self.clockwork.normal(shape))
+        batch = batch._replace(state=metrics.pop("seen", batch.state), images={})
+        if self.clockwork.tick() % settings.actor_interval == 0:
+            noise = [self.clockwork.normal(shape)] if settings.pessimistic_actor else []
+            metrics |= self._actor_stage(batch, *noise)
+        if settings.exploration_decay_updates:
+            self._pin_exploration()
         return metrics
+
+    def _critic_and_eyes(self) -> nn.Module:
+        return nn.ModuleList([self.critic, *self.policy.eyes_if_any()])
 
     def _anneal(self) -> None:
         settings = self.settings
@@ -128,33 +162,52 @@ class Td3(nn.Module):
             self.actor_adam.learning_rate.fill_(share * settings.actor_learning_rate)
 
     def _pin_exploration(self) -> None:
-        self.policy.pin_deviation(math.log(max(self.settings.exploration_noise, 1e-9)))
+        settings, updates = self.settings, self.settings.exploration_decay_updates
+        left = max(0, 1 - self.clockwork.count / updates) if updates else 0
+        deviation = settings.exploration_noise + left * (1 - settings.exploration_noise)
+        self.policy.pin_deviation(math.log(max(deviation, 1e-9)))
+        if settings.target_noise is None:
+            self.dials["noise"].fill_(deviation)
+
+    def _noisy(self, action: Tensor, noise: Tensor) -> Tensor:
+        """The gradient passes straight through the bounds."""
+        dials = self.dials
+        moved = action + (dials["noise"] * noise).clamp(-dials["noise_clip"], dials["noise_clip"])
+        bounded = moved.clamp(-1, 1)
+        return moved + (bounded - moved).detach() if moved.requires_grad else bounded
 
     def _act(self, actor: nn.Module, batch: Batch, time: int) -> Tensor:
         return actor(self.policy.normaliser(batch.state[:, time]))[:, : self.policy.spec.action_size].tanh()
 
     def _critic_input(self, batch: Batch, time: int, action: Tensor) -> Tensor:
         seen = [] if self.settings.privileged_only else [self.policy.normaliser(batch.state[:, time])]
-        return torch.cat([*seen, self.privileged_normaliser(batch.privileged[:, time]), action], dim=-1)
+        privileged = self.privileged_normaliser(batch.privileged[:, time, : self._privileged])
+        return torch.cat([*seen, privileged, action], dim=-1)
 
-    def _train_critic(self, batch: Batch, noise: Tensor) -> Metrics:
-        dials = self.dials
+    def _train_critic(self, augmented: Batch, noise: Tensor) -> Metrics:
+        dials, batch = self.dials, self.sight.seen(augmented)
         with torch.no_grad():
-            noise = (dials["noise"] * noise).clamp(-dials["noise_clip"], dials["noise_clip"])
-            action = (self._act(self.target_actor, batch, -1) + noise).clamp(-1, 1)
+            actor = self.target_actor if self.settings.target_actor else self.policy.network
+            action = self._noisy(self._act(actor, batch, -1), noise)
             value = self.target_critic(self._critic_input(batch, -1, self.policy.snap_gripper(action)))
             reward, weight = n_step_return(batch.rewards, batch.terminated, batch.valid, dials["discount"])
             goal = self.reward_scale.factor * reward + weight * value.amin(0).squeeze(-1)
-        q = self.critic(self._critic_input(batch, 0, batch.actions[:, 0])).squeeze(-1)
-        loss = (q - goal).square().mean()
-        self.critic_adam.minimise(loss, self.critic)
+        inputs = [self._critic_input(x, 0, batch.actions[:, 0]) for x in self.sight.views(augmented, batch)]
+        q = self.critic(torch.cat(inputs)).squeeze(-1)
+        loss = (q - goal.repeat(len(inputs))).square().mean()
+        self.critic_adam.minimise(loss, self._critic_and_eyes())
         follow(self.target_critic, self.critic, dials["target_rate"])
-        return {"critic_loss": loss, "q": q.mean(), "refused_updates": self.critic_adam.refused}
+        metrics = {"critic_loss": loss, "q": q.mean(), "refused_updates": self.critic_adam.refused}
+        return metrics | {"seen": batch.state} if augmented.images else metrics
 
-    def _train_actor(self, batch: Batch) -> Metrics:
-        action = self.policy.snap_gripper(self._act(self.policy.network, batch, 0))
-        loss = -self.critic(self._critic_input(batch, 0, action), members=slice(1)).mean()
-        self.actor_adam.minimise(loss, self.policy)
+    def _train_actor(self, batch: Batch, noise: Tensor | None = None) -> Metrics:
+        action = self._act(self.policy.network, batch, 0)
+        action = self.policy.snap_gripper(action if noise is None else self._noisy(action, noise))
+        inputs = self._critic_input(batch, 0, action)
+        loss = -(
+            self.critic(inputs, members=slice(1)) if noise is None else self.critic(inputs).amin(0)
+        ).mean()
+        self.actor_adam.minimise(loss, self.policy.network)
         follow(self.target_actor, self.policy.network, self.dials["target_rate"])
         self.policy.explores_uniformly.fill_(False)
         return {"actor_loss": loss}

@@ -7,8 +7,9 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import ArrayLike
 
-from robotrl.arms.contracts import ArmState, Gripper, Referee, Robot, RobotSettings, Verdict
+from robotrl.arms.contracts import ArmState, Gripper, Props, Referee, Robot, RobotSettings, Verdict
 from robotrl.arms.settings import ArmTaskSettings, random_rotation
+from robotrl.arms.turns import Turns
 from robotrl.config.settings import parse_value
 from robotrl.contracts import Interlock, MotionStopped, StepResult
 from robotrl.errors import UserError
@@ -18,6 +19,9 @@ from robotrl_controllers.poses import Pose, rotation_between
 # What a simulated reset is charged, so that robot minutes compare with a real arm's.
 HOMING_SPEED_M_PER_S = 0.1
 HOMING_SPEED_RAD_PER_S = 0.5
+MANUAL_RESET_S = 30.0
+# For an object that the opening gripper lets fall.
+_SETTLE_S = 0.3
 
 
 class ArmTask(Protocol):
@@ -46,10 +50,18 @@ class ArmEnv:
     """
 
     def __init__(
-        self, task: ArmTask, settings: ArmTaskSettings, robot: RobotSettings, *, refereed: bool = False
+        self,
+        task: ArmTask,
+        settings: ArmTaskSettings,
+        robot: RobotSettings,
+        *,
+        refereed: bool = False,
+        turns: Turns | None = None,
     ) -> None:
         needs = settings.needs(task.name, task.objects)
-        self.task, self._settings = task, settings
+        self.task, self._settings, self.turns = task, settings, turns
+        # False while a classifier judges, so that the truth cannot end an episode.
+        self.ends_on_success = True
         self._nominal_reset = self._start = settings.nominal_reset()
         self._grip = Gripper.OPEN
         self._steps = 0
@@ -77,6 +89,7 @@ class ArmEnv:
         self._start = self._nominal_reset.moved_by([*shift, *random_rotation(rng, settings.reset_spread_rad)])
         before, began = arm.read(), time.monotonic()
         self._stop_reset_on(_fault(before))
+        rescued, scene = self._take_stock()
         arm.home(self._start)
         self.reset_seconds = time.monotonic() - began
         if self.interlock is None:
@@ -84,9 +97,17 @@ class ArmEnv:
                 before.pose.distance_to(self._start) / HOMING_SPEED_M_PER_S,
                 before.pose.angle_to(self._start) / HOMING_SPEED_RAD_PER_S,
             )
+        self.reset_seconds += MANUAL_RESET_S * rescued
         self._grip, self._steps = Gripper.OPEN, 0
         self.task.start(self.robot, self._start, rng)
-        _, fault = self._observe()
+        if scene and isinstance(self.robot, Props):
+            for name, pose in scene.items():
+                self.robot.place_object(name, pose)
+            self.robot.advance(_SETTLE_S)
+        done, fault = self._observe()
+        if done and self.turns and self.turns.continues:
+            self.turns.skip()
+            _, fault = self._observe()
         self._stop_reset_on(fault)
         return self._observation
 
@@ -102,7 +123,7 @@ class ArmEnv:
         verdict = self._referee.verdict() if self._referee else Verdict(float(success), success)
         if fault is not None:
             verdict = Verdict(0.0, success=False)
-        terminated = verdict.success or verdict.failure
+        terminated = (verdict.success and self.ends_on_success) or verdict.failure
         truncated = not terminated and (fault is not None or self._steps >= self._settings.episode_steps)
         if terminated or truncated:
             arm.hold()
@@ -121,6 +142,16 @@ class ArmEnv:
 
     def close(self) -> None:
         self.robot.close()
+
+    def _take_stock(self) -> tuple[bool, dict[str, Pose]]:
+        """Whether a person had to free the scene, and where the objects are to stay."""
+        if self.turns is None:
+            return False, {}
+        if rescued := self.turns.stuck:
+            self.turns.restart()
+        if not (self.turns.continues and isinstance(self.robot, Props)):
+            return rescued, {}
+        return False, {name: self.robot.object_pose(name) for name in self.task.objects}
 
     def _target(self, measured: Pose, action: Array) -> Pose:
         # Add the step to the measured pose, not to the last target, so the target cannot wind up in contact.
@@ -164,6 +195,8 @@ class ArmEnv:
         if self.task.gripper:
             values["gripper_width"] = [state.gripper_width_m]
             values["gripper_command"] = [self._grip]
+        if self.turns:
+            values["direction"] = [self.turns.direction]
         values["tool_wrench"] = state.wrench
         return values
 
@@ -185,6 +218,8 @@ class ArmEnv:
         if task.gripper:
             names += ["gripper"]
             observations += [ObservationSpec(key, (1,)) for key in ("gripper_width", "gripper_command")]
+        if self.turns:
+            observations.append(ObservationSpec("direction", (1,)))
         observations += [
             ObservationSpec("tool_wrench", (6,), role="policy" if task.observe_wrench else "logged"),
             *task.observations,

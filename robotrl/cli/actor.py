@@ -2,13 +2,14 @@ import argparse
 from contextlib import closing
 from typing import Any
 
-from robotrl.cli.options import add_robot_flags, robot_config
+from robotrl.cli.options import add_console_flag, add_robot_flags, robot_config
 from robotrl.link.address import DEFAULT_ADDRESS, Address
 from robotrl.signals import stop_on_signals
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_robot_flags(parser)
+    add_console_flag(parser)
     parser.add_argument("--learner", default=DEFAULT_ADDRESS, metavar="HOST:PORT", help="default %(default)s")
     parser.add_argument(
         "--spool", metavar="DIR", help="where steps wait for the learner; default spools/TASK-N"

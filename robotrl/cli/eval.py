@@ -1,17 +1,29 @@
 import argparse
 from contextlib import ExitStack, closing
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from robotrl.cli.options import add_robot_flags, positive, refuse_words, robot_config
+from robotrl.cli.options import add_console_flag, add_robot_flags, positive, refuse_words, robot_config
 from robotrl.errors import UserError
 from robotrl.messages import say
 from robotrl.signals import stop_on_signals
+
+if TYPE_CHECKING:
+    from robotrl.config.schema import Config
+    from robotrl.policies.folder import StoredPolicy
 
 # These say how a simulator is watched, not what it simulates.
 _DISPLAY_SETTINGS = ("viewer", "realtime")
 
 
-def add_arguments(parser: argparse.ArgumentParser, episodes: int | None = 20) -> None:
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_policy_arguments(parser, episodes=20)
+    parser.add_argument("--out", metavar="DIR", help="store the episodes, so that the same command resumes")
+    parser.add_argument("--confirm", action="store_true", help="the operator says how each episode ended")
+    parser.epilog = "Name several runs to compare them on the same starts: robotrl eval runs/a runs/b"
+
+
+def add_policy_arguments(parser: argparse.ArgumentParser, episodes: int | None) -> None:
     parser.add_argument("policy", metavar="RUN", help="a run, or a policy folder")
     parser.add_argument(
         "--episodes", type=positive, default=episodes, metavar="N", help="default %(default)s"
@@ -22,11 +34,20 @@ def add_arguments(parser: argparse.ArgumentParser, episodes: int | None = 20) ->
     parser.add_argument("--header", metavar="FILE", help="act with this exported C header, compiled")
     parser.add_argument("--target", choices=["cortex-m4"], help="run the header in QEMU, not on this host")
     add_robot_flags(parser)
+    add_console_flag(parser)
 
 
 def run(arguments: argparse.Namespace) -> dict[str, Any]:
+    # A sweep's folders have names such as seed=0.
+    others = [
+        word for word in arguments.overrides if "=" not in word or ("/" in word and Path(word).is_dir())
+    ]
+    arguments.overrides = [word for word in arguments.overrides if word not in others]
     refuse_words(arguments, ("steps",), "Use --episodes.")
-    result = run_policy(arguments, use_steps=False)
+    if others or arguments.out or arguments.confirm:
+        result = _compare(arguments, [arguments.policy, *others])
+    else:
+        result = run_policy(arguments, use_steps=False)
     if result["episodes"] < arguments.episodes:
         say(f"warning: stopped after {result['episodes']} of {arguments.episodes} episodes")
         return {**result, "ok": False}
@@ -44,16 +65,7 @@ def run_policy(arguments: argparse.Namespace, *, use_steps: bool) -> dict[str, A
         from robotrl.policies.folder import read_policy
 
         stored = read_policy(arguments.policy)
-        base = trained_with(stored.description.origin)
-        config = robot_config(arguments, base=base)
-        if not config.robot_settings().simulated:
-            # The box around this arm is the one last calibrated here, not the one that training had.
-            config = robot_config(arguments, base=base, calibrated_task=True)
-        if "task" not in base and "task" not in config.given:
-            raise UserError(
-                f"{arguments.policy} was trained on an env made in Python, which this command cannot make "
-                "again. Name it with task=gym task.id=module:Id, or use robotrl.load_policy."
-            )
+        config = _config(arguments, stored)
         if arguments.header:
             from robotrl.export.header_policy import acting_by_header
 
@@ -79,12 +91,54 @@ def run_policy(arguments: argparse.Namespace, *, use_steps: bool) -> dict[str, A
             steps=config.options.steps if use_steps else None,
             video=video,
             enable_motion=arguments.enable_motion,
+            options=config.options,
         )
         if plot:
             plot()
     if not arguments.json:
         print(describe(result))
     return result
+
+
+def _compare(arguments: argparse.Namespace, names: list[str]) -> dict[str, Any]:
+    for flag in ("video", "plot", "header", "target"):
+        if getattr(arguments, flag):
+            raise UserError(f"--{flag} is for one policy, with no --out or --confirm. Run that apart.")
+    if len(set(names)) < len(names):
+        raise UserError("one policy is named twice. Name each once.")
+    with stop_on_signals() as stop:
+        from robotrl.acting.comparison import compare, describe_comparison
+        from robotrl.acting.planning import prepare_to_act
+        from robotrl.acting.rig import open_rig
+        from robotrl.learning.compute import torch_threads
+        from robotrl.policies.folder import read_policy
+
+        policies = {name: read_policy(name) for name in names}
+        config = _config(arguments, policies[names[0]])
+        with torch_threads(config.options.threads), open_rig(config) as rig:
+            for stored in policies.values():
+                prepare_to_act(
+                    stored.policy, config.options, rig, arguments.episodes * (rig.env.spec.horizon or 1)
+                )
+            flags = {name: getattr(arguments, name) for name in ("out", "confirm", "enable_motion")}
+            report = compare(policies, rig, config, arguments.episodes, stop, **flags)
+    if not arguments.json:
+        print(describe_comparison(report))
+    return {**report["policies"][0], "out": report["out"]} if len(names) == 1 else report
+
+
+def _config(arguments: argparse.Namespace, stored: "StoredPolicy") -> "Config":
+    base = trained_with(stored.description.origin)
+    config = robot_config(arguments, base=base)
+    if not config.robot_settings().simulated:
+        # The box around this arm is the one last calibrated here, not the one that training had.
+        config = robot_config(arguments, base=base, calibrated_task=True)
+    if "task" not in base and "task" not in config.given:
+        raise UserError(
+            f"{arguments.policy} was trained on an env made in Python, which this command cannot make "
+            "again. Name it with task=gym task.id=module:Id, or use robotrl.load_policy."
+        )
+    return config
 
 
 def trained_with(origin: dict[str, Any]) -> dict[str, Any]:

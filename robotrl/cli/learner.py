@@ -2,7 +2,7 @@ import argparse
 import dataclasses
 from typing import Any
 
-from robotrl.cli.options import refuse_words
+from robotrl.cli.options import add_console_flag, refuse_words, settings_words
 from robotrl.link.address import DEFAULT_ADDRESS, Address
 from robotrl.signals import stop_on_signals
 
@@ -16,6 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="HOST:PORT",
         help="default %(default)s; beyond loopback, run `robotrl pair` first",
     )
+    add_console_flag(parser)
     parser.epilog = "example: robotrl learner agent=rlpd run=runs/pick demos=demos/pick steps=6000"
 
 
@@ -27,10 +28,10 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
 
         refuse_words(
             arguments,
-            ("task", "robot", "teleop", "planning_ms"),
+            ("task", "robot", "teleop", "planning_ms", "classifier"),
             "Give it to `robotrl actor`, which runs the task.",
         )
-        config = compose(arguments.overrides, arguments.config)
+        config = compose(settings_words(arguments), arguments.config)
         folder = config.options.run or DEFAULT_RUN
         options = dataclasses.replace(config.options, run=folder)
         config = dataclasses.replace(config, options=options, groups={**config.groups, "teleop": None})

@@ -18,7 +18,8 @@ COMMANDS = {
     "learner": "store and train on the steps that actors send",
     "actor": "run a robot or a simulator for a learner",
     "record": "record demonstrations",
-    "eval": "measure a policy, unassisted",
+    "reward": "fit a success classifier on recorded episodes",
+    "eval": "measure a policy unassisted, or compare several",
     "imagine": "show a world model's predictions beside the truth",
     "run": "deploy a policy with no learner",
     "export": "write a policy as one C header, or as ONNX",
@@ -31,7 +32,7 @@ COMMANDS = {
 }
 # These live with the drivers and world models, which the core reaches only through entry points.
 _PLUGGED_IN = ("doctor", "calibrate", "ros2-sim", "imagine")
-_WITHOUT_SETTINGS = ("export", "data", "pair")
+_WITHOUT_SETTINGS = ("export", "data", "pair", "reward")
 EXIT_FAILED, EXIT_USER_ERROR, EXIT_INTERRUPTED = 1, 2, 130
 
 

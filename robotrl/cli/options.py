@@ -17,6 +17,7 @@ _LEARNING = (
     "log_interval",
     "replay",
     "wandb",
+    "rlif",
 )
 
 
@@ -24,6 +25,20 @@ def positive(text: str) -> int:
     if not (text.isascii() and text.isdigit() and int(text) > 0):
         raise argparse.ArgumentTypeError(f"needs a whole number above 0, not {text!r}")
     return int(text)
+
+
+def whole(text: str) -> int:
+    if not (text.isascii() and text.isdigit() and len(text) < 19):
+        raise argparse.ArgumentTypeError(f"needs a whole number, not {text!r}")
+    return int(text)
+
+
+def add_console_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--console", action="store_true", help="serve the operator's web page on this host")
+
+
+def settings_words(arguments: argparse.Namespace) -> list[str]:
+    return [*arguments.overrides, *(["console=true"] if getattr(arguments, "console", False) else [])]
 
 
 def add_robot_flags(parser: argparse.ArgumentParser) -> None:
@@ -47,7 +62,7 @@ def robot_config(
     ]
     refuse_words(arguments, _LEARNING, "Give it to `robotrl learner` or `robotrl train`.")
     return compose(
-        [*arguments.overrides, *flags], arguments.config, base=base, calibrated_task=calibrated_task
+        [*settings_words(arguments), *flags], arguments.config, base=base, calibrated_task=calibrated_task
     )
 
 

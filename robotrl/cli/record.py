@@ -2,17 +2,25 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from robotrl.cli.options import add_robot_flags, positive, refuse_words, robot_config
+from robotrl.cli.options import add_console_flag, add_robot_flags, positive, refuse_words, robot_config, whole
 from robotrl.errors import UserError
 from robotrl.signals import stop_on_signals
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_robot_flags(parser)
+    add_console_flag(parser)
     parser.add_argument(
         "--episodes", type=positive, default=20, metavar="N", help="in all; default %(default)s"
     )
     parser.add_argument("--out", required=True, metavar="DIR", help="the same command adds what is missing")
+    parser.add_argument(
+        "--linger",
+        type=whole,
+        default=0,
+        metavar="N",
+        help="go on for N steps after a success, for a classifier to learn from",
+    )
     parser.epilog = (
         "example: robotrl record --robot sim --teleop scripted --episodes 20 --out demos/pick task=pick_cube"
     )
@@ -24,12 +32,20 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
 
         refuse_words(arguments, ("steps",), "Use --episodes.")
         config = robot_config(arguments, calibrated_task=True)
-        if config.name("teleop") is None:
+        if config.name("teleop") is None and not config.options.serves_console:
             raise UserError(
-                "recording needs an operator. Pass --teleop spacemouse, gamepad, keyboard or scripted."
+                "recording needs an operator. Pass --teleop spacemouse, gamepad, keyboard or scripted, "
+                "or --console."
             )
         folder = Path(arguments.out).expanduser()
-        result = record(config, arguments.episodes, folder, stop, enable_motion=arguments.enable_motion)
+        result = record(
+            config,
+            arguments.episodes,
+            folder,
+            stop,
+            enable_motion=arguments.enable_motion,
+            linger=arguments.linger,
+        )
     if not arguments.json:
         print(
             f"{folder}: {result['episodes']} episodes ({result['successful_episodes']} successful), "

@@ -5,7 +5,7 @@ from robotrl.cli import eval as evaluation
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    evaluation.add_arguments(parser, episodes=None)
+    evaluation.add_policy_arguments(parser, episodes=None)
     parser.epilog = "Runs until it is stopped, or for --episodes or steps=N."
 
 

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from robotrl.cli.options import add_console_flag, settings_words
 from robotrl.errors import UserError
 from robotrl.messages import say
 
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-m", "--multirun", action="store_true", help="sweep, as in seed=0,1,2")
+    add_console_flag(parser)
     parser.epilog = (
         "example: robotrl train task=gym task.id=Pendulum-v1 agent=rlpd steps=5000 seed=0 run=runs/p"
     )
@@ -24,7 +26,7 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
     if arguments.multirun:
         return {"runs": [_train(config) for config in _sweep(arguments)]}
     try:
-        config = compose(arguments.overrides, arguments.config)
+        config = compose(settings_words(arguments), arguments.config)
         config.resolved("task", "agent", "robot", "teleop")
     except UserError as error:
         if any(re.fullmatch(r"[^=]+=[\w.\-]+(,[\w.\-]+)+", word) for word in arguments.overrides):
@@ -47,7 +49,8 @@ def _sweep(arguments: argparse.Namespace) -> list["Config"]:
     from robotrl.config.overrides import expand_sweep
 
     jobs = [
-        (compose(words, arguments.config), varying) for words, varying in expand_sweep(arguments.overrides)
+        (compose(words, arguments.config), varying)
+        for words, varying in expand_sweep(settings_words(arguments))
     ]
     for config, _ in jobs:
         config.resolved("task", "agent", "robot", "teleop")

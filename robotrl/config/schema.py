@@ -23,7 +23,7 @@ GROUPS = ("agent", "task", "robot", "teleop")
 
 @dataclass(frozen=True)
 class ReplaySettings:
-    """Replay holds as many online steps as both limits allow. The store keeps them all."""
+    """Replay holds as many online steps as both limits allow, and pages frames to the disk."""
 
     capacity: Annotated[int, msgspec.Meta(ge=16, le=1_000_000_000)] = 1_000_000
     memory_gb: Positive = 4.0
@@ -61,6 +61,13 @@ class Options:
     episode_steps: PositiveCount | None = None
     # By the name of a reward term.
     curriculum: dict[str, Ramp] = field(default_factory=dict)
+    # For whatever acts: the folder of a success classifier, which then gives the reward.
+    classifier: str | None = None
+    # For whatever learns: a takeover is the only reward.
+    rlif: bool = False
+    # Serve the operator's page, on this port or else on any that is free.
+    console: bool = False
+    console_port: Annotated[int, msgspec.Meta(ge=1, le=65_535)] | None = None
     device: str = "auto"
     compile: bool | Literal["auto"] = "auto"
     threads: Annotated[int, msgspec.Meta(ge=1, le=1024)] = 1
@@ -71,7 +78,13 @@ class Options:
     replay: ReplaySettings = field(default_factory=ReplaySettings)
     wandb: WandbSettings = field(default_factory=WandbSettings)
 
+    @property
+    def serves_console(self) -> bool:
+        return self.console or self.console_port is not None
+
     def __post_init__(self) -> None:
+        if self.rlif and self.curriculum:
+            raise UserError("rlif=true leaves no reward for a curriculum to weigh. Set curriculum=null.")
         if self.replay.capacity < 4 * self.envs:
             raise UserError(
                 f"replay.capacity={self.replay.capacity} is too small to hold consecutive steps of "

@@ -1,13 +1,28 @@
 """What an agent asks of replay, and what it gets."""
 
 from dataclasses import dataclass
-from typing import Annotated, NamedTuple
+from typing import Annotated, NamedTuple, Protocol
 
 import msgspec
 import torch
 from torch import Tensor
 
+from robotrl.spec import Array
+
 BatchSize = Annotated[int, msgspec.Meta(ge=1, le=65_536)]
+# Before a camera's key in `Batch.images`: its strongly augmented first observation.
+STRONG = "\0strong/"
+
+
+class FrameEncoding(Protocol):
+    """A frozen network that replay runs once on each frame, so that batches hold its features."""
+
+    shapes: dict[str, tuple[int, ...]]  # of the features, by camera
+    shifts: int  # shifted copies, of which each sample draws one
+    strong: bool  # whether a strongly augmented copy follows them
+
+    def encode(self, frames: Array) -> Array:
+        """(count, height, width, 3) uint8 to (count, copies, *shape) float16."""
 
 
 @dataclass(frozen=True)
@@ -22,12 +37,13 @@ class Sampling:
     intervention_share: float | None = None
     # Follow each observation in `Batch.state` by this many earlier actions, as `MlpPolicy` keeps them.
     action_history: int = 0
-    # Frames from before each window, put in front of its images. An episode's first frame repeats.
+    # Frames from before each window, or each endpoint, put in front of it. An episode's first one repeats.
     image_history: int = 0
     # Where an episode ends, go on at the start of another. `valid` is zero for the step between them.
     chained: bool = False
     # Spreads each reward over the steps around it, by these weights for the steps from -n to n.
     reward_spread: tuple[float, ...] = ()
+    encoding: FrameEncoding | None = None
 
 
 class Batch(NamedTuple):
@@ -39,7 +55,7 @@ class Batch(NamedTuple):
 
     state: Tensor  # (batch, window + 1 or 2, size) the policy's vector observations, in the spec's order
     privileged: Tensor  # like `state`
-    images: dict[str, Tensor]  # (batch, history + (window + 1 or 2), height, width, 3) uint8
+    images: dict[str, Tensor]  # (batch, frames, height, width, 3) uint8, or features
     actions: Tensor  # (batch, window, size) as executed, in [-1, 1]
     rewards: Tensor  # (batch, window)
     terminated: Tensor  # (batch, window) 0 or 1; never set by a time limit

@@ -1,7 +1,7 @@
 """Stored episodes as arrays."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +21,8 @@ class Episode:
     terminated: bool
     truncated: bool
     success: bool | None
-    # An `EndReason`, or "unfinished" for an episode that is still running or was cut by a crash.
+    # An `EndReason`; "vetoed" or "granted" where the operator changed the outcome; or "unfinished" for an
+    # episode that is still running or was cut by a crash.
     end_reason: str
 
     def __len__(self) -> int:
@@ -29,7 +30,10 @@ class Episode:
 
 
 def open_episodes(path: str | Path) -> Iterator[Episode]:
-    """The episodes of a run or a recording, oldest first. Discarded ones are left out."""
+    """The episodes of a run or a recording, oldest first. Discarded ones are left out.
+
+    Rewards and outcomes are those that the operator's vetoes and grants have left.
+    """
     return _episodes(EpisodeStore(path))
 
 
@@ -41,7 +45,13 @@ def _episodes(store: EpisodeStore) -> Iterator[Episode]:
                 raise UserError(f"{store.folder} is damaged. `robotrl data verify` lists where.")
             for stretch in _unbroken(rows):
                 if episode := _episode(store.spec, stretch, rows[-1]):
-                    yield episode
+                    yield _reviewed(episode, store.verdict(episode_id) if stretch[-1] is rows[-1] else None)
+
+
+def _reviewed(episode: Episode, verdict: bool | None) -> Episode:
+    if verdict in (None, episode.success):
+        return episode
+    return replace(episode, success=verdict, end_reason="granted" if verdict else "vetoed")
 
 
 def _unbroken(rows: list[Row]) -> Iterator[list[Row]]:

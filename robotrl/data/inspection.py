@@ -28,6 +28,8 @@ def summarise(store: EpisodeStore, tally: Tally | None = None) -> dict[str, Any]
         "successful_episodes": tally.successes,
         "discarded_episodes": tally.discarded_episodes,
         "robot_minutes": tally.robot_minutes,
+        **({"labels": tally.labels} if tally.labels else {}),
+        **({"manual_resets": tally.manual_resets} if tally.takes_turns else {}),
     }
 
 

@@ -1,5 +1,6 @@
 """The immutable pieces of an episode: a start, its steps, and an end. See docs/formats.md."""
 
+import uuid
 import zlib
 from collections.abc import Callable, Sequence
 from typing import Annotated, Literal
@@ -22,6 +23,8 @@ class Start(msgspec.Struct, tag="start", frozen=True):
     seed: int = 0
     reset_s: float = 0.0
     captured_at: float = 0.0
+    # Both directions of a task with no resets were stuck, and a person put the scene back.
+    manual_reset: bool = False
 
 
 class Step(msgspec.Struct, tag="step", frozen=True):
@@ -40,6 +43,9 @@ class Step(msgspec.Struct, tag="step", frozen=True):
     captured_at: float = 0.0
     # The share of a planner's iterations that ran before the deadline. None where nothing planned.
     planned: Annotated[float, msgspec.Meta(ge=0, le=1)] | None = None
+    # A classifier's, where that gave the reward.
+    success_probability: Annotated[float, msgspec.Meta(ge=0, le=1)] | None = None
+    late: bool = False
 
 
 class End(msgspec.Struct, tag="end", frozen=True):
@@ -50,14 +56,27 @@ class End(msgspec.Struct, tag="end", frozen=True):
     detail: str = ""
 
 
-Event = Start | Step | End
+EpisodeId = Annotated[bytes, msgspec.Meta(min_length=16, max_length=16)]
+Position = Annotated[int, msgspec.Meta(ge=0, lt=2**62)]
+
+
+class Label(msgspec.Struct, tag="label", frozen=True):
+    """The operator's word on an episode that has ended. It has a random id of its own, at position 0."""
+
+    episode: EpisodeId
+    success: bool
+    # The steps whose reward and termination become `success`. None do where the operator only agrees.
+    positions: tuple[Position, ...] = ()
+
+
+Event = Start | Step | End | Label
 
 
 class Record(msgspec.Struct, array_like=True, frozen=True):
     """An event as it travels and rests. The start has position 0, and step t has position t."""
 
-    episode: Annotated[bytes, msgspec.Meta(min_length=16, max_length=16)]
-    position: Annotated[int, msgspec.Meta(ge=0, lt=2**62)]
+    episode: EpisodeId
+    position: Position
     payload: bytes
     checksum: int
 
@@ -92,11 +111,23 @@ def unseal(record: Record) -> Event:
     return event
 
 
+def seal_label(label: Label) -> Record:
+    return seal(uuid.uuid4().bytes, 0, label)
+
+
 def is_step(record: Record) -> bool:
+    return _type(record) == "step"
+
+
+def is_label(record: Record) -> bool:
+    return record.position == 0 and _type(record) == "label"
+
+
+def _type(record: Record) -> str | None:
     try:
-        return msgspec.msgpack.decode(record.payload, type=_Tag).type == "step"
+        return msgspec.msgpack.decode(record.payload, type=_Tag).type
     except (msgspec.DecodeError, UnicodeError, TypeError):
-        return False
+        return None
 
 
 def _checksum(episode: bytes, position: int, payload: bytes) -> int:
@@ -141,9 +172,9 @@ class Codec:
     def check(self, record: Record) -> Event:
         """Unseal a record from outside, and refuse one that would poison training."""
         event = unseal(record)
-        if isinstance(event, Start) != (record.position == 0):
-            raise DamagedRecord("a start must have position 0, and nothing else may")
-        if isinstance(event, End):
+        if isinstance(event, Start | Label) != (record.position == 0):
+            raise DamagedRecord("a start or a label must have position 0, and nothing else may")
+        if isinstance(event, End | Label):
             return event
         if [len(part) for part in event.observation] != self._sizes:
             raise DamagedRecord("its observation does not fit the task")

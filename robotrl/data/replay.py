@@ -7,16 +7,19 @@ import numpy as np
 import torch
 
 from robotrl.data.batch import Batch, Sampling
-from robotrl.data.records import Codec, End, Event, Start, Step, unpack_action
+from robotrl.data.frames import Frames
+from robotrl.data.records import Codec, End, Event, Label, Start, Step, unpack_action
 from robotrl.spec import REWARD_TERM, Array, TaskSpec
 
 _BOOKKEEPING_BYTES = 72
+_POSITIONS = 2**31
 
 
 def bytes_per_slot(spec: TaskSpec, action_history: int = 0, terms: int = 0) -> int:
+    """Without its frames."""
     numbers = spec.vector_size("policy") + spec.vector_size("privileged")
     numbers += (1 + action_history) * spec.action_size + terms
-    return 4 * numbers + sum(entry.size for entry in spec.images) + _BOOKKEEPING_BYTES
+    return 4 * numbers + _BOOKKEEPING_BYTES
 
 
 class SlotSet:
@@ -63,9 +66,16 @@ class Replay:
         pinned: int = 0,
         action_history: int = 0,
         terms: Sequence[str] = (),
+        *,
+        frames: Frames | None = None,
+        rlif: bool = False,
     ) -> None:
-        """`terms` are those of the reward that `term_shares` will weigh."""
-        self._spec = spec
+        """`terms` are those of the reward that `term_shares` will weigh.
+
+        With `rlif` the only reward is -1, for the policy's last step before each takeover. Nothing
+        terminates either, as an ending with no penalty to come would give the task's success away.
+        """
+        self._spec, self._rlif = spec, rlif
         self._codec = Codec(spec)
         self._capacity, self._pinned = capacity, pinned
         self._pinned_used = self._ring_used = 0
@@ -79,7 +89,7 @@ class Replay:
         # oldest slots.
         self._states = np.zeros((slots, self._state_size + action_history * spec.action_size), np.float32)
         self._privileged = np.zeros((slots, spec.vector_size("privileged")), np.float32)
-        self._images = {entry.key: np.zeros((slots, *entry.shape), np.uint8) for entry in spec.images}
+        self._frames = (frames or Frames(spec, slots)) if spec.images else None
         self._actions = np.zeros((slots, spec.action_size), np.float32)
         self._rewards = np.zeros(slots, np.float32)
         self._terms = np.zeros((slots, len(terms)), np.float32)
@@ -90,8 +100,7 @@ class Replay:
         self._previous = np.zeros(slots, np.int32)  # and so does one that no step reaches
         self._taught = np.zeros(slots, np.float32)
         self._episode_number = np.zeros(slots, np.int64)
-        self._numbers: dict[bytes, int] = {}
-        self._episodes_seen = 0
+        self._position = np.zeros(slots, np.int32)
         self._tails: dict[int, _Tail] = {}
         self.demonstrations, self.interventions, self.online = (SlotSet(slots) for _ in range(3))
         self._demonstration_starts, self._online_starts = SlotSet(slots), SlotSet(slots)
@@ -104,19 +113,19 @@ class Replay:
         self, episode: bytes, position: int, event: Event, *, demonstration: bool = False
     ) -> Array | None:
         """Returns the event's vector observation, if it has one. A step can be sampled at once."""
-        if episode not in self._numbers:
-            self._episodes_seen += 1
-            self._numbers[episode] = self._episodes_seen
-        number = self._numbers[episode]
+        if isinstance(event, Label):
+            self._relabel(event)
+            return None
+        number = hash(episode)
         if isinstance(event, End):
             self._tails.pop(number, None)
-            del self._numbers[episode]
             if event.reason == "discarded":
                 for slot in np.flatnonzero(self._episode_number == number).tolist():
                     self._forget(slot)
             return None
         slot = self._claim_slot(demonstration)
         vector = self._write_observation(slot, number, event)
+        self._position[slot] = position % _POSITIONS
         tail = self._tails.get(number)
         # After a gap, a step only gives the observation from which the next one leaves.
         if isinstance(event, Step) and tail is not None and tail.position == position - 1:
@@ -138,17 +147,18 @@ class Replay:
             self._chain(path, valid, rng)
         left = path[:, :-1]
         observed = path[:, :: sampling.window] if sampling.endpoints_only else path
-        filmed = observed
+        filmed = observed.reshape(-1, 1) if sampling.endpoints_only else observed
         for _ in range(sampling.image_history):
             filmed = np.column_stack([self._previous.take(filmed[:, 0]), filmed])
+        filmed = filmed.reshape(len(starts), -1)
         spread = sampling.reward_spread
         prior = np.zeros(len(starts), np.float32)
         prior[:prior_count] = 1
-        tensor = torch.from_numpy
+        images, tensor = self._frames.take(filmed, rng) if self._frames else {}, torch.from_numpy
         return Batch(
             state=tensor(self._states.take(observed, axis=0)),
             privileged=tensor(self._privileged.take(observed, axis=0)),
-            images={key: tensor(frames.take(filmed, axis=0)) for key, frames in self._images.items()},
+            images={key: tensor(frames) for key, frames in images.items()},
             actions=tensor(self._actions.take(left, axis=0)),
             rewards=tensor(self._spread_rewards(left, spread) * valid if spread else self._rewards_at(left)),
             terminated=tensor(self._terminated.take(left)),
@@ -216,6 +226,12 @@ class Replay:
                 del self._tails[owner]
         return slot
 
+    def _relabel(self, label: Label) -> None:
+        if not self._rlif:
+            slots = np.flatnonzero(self._episode_number == hash(label.episode))
+            left = slots[np.isin(self._position[slots] + 1, label.positions) & (self._next[slots] != slots)]
+            self._rewards[left] = self._terminated[left] = label.success
+
     def _forget(self, slot: int) -> None:
         for slots in (self.demonstrations, self.interventions, self.online):
             slots.discard(slot)
@@ -225,10 +241,8 @@ class Replay:
     def _write_observation(self, slot: int, number: int, event: Start | Step) -> Array:
         vector, size = self._read_vector(event.observation), self._state_size
         self._states[slot, :size], self._privileged[slot] = vector[:size], vector[size:]
-        if self._images:
-            observation = self._codec.unpack(event.observation)
-            for key, frames in self._images.items():
-                frames[slot] = observation[key]
+        if self._frames:
+            self._frames.put(slot, self._codec.unpack(event.observation))
         self._states[slot, size:] = self._terms[slot] = 0
         self._actions[slot] = self._rewards[slot] = self._terminated[slot] = self._taught[slot] = 0
         self._next[slot] = self._previous[slot] = slot
@@ -241,9 +255,12 @@ class Replay:
             first, size = self._state_size, len(action)
             self._states[following, first:-size] = self._states[slot, first + size :]
             self._states[following, -size:] = action
-        self._terms[slot] = self._read_terms(step.observation)
-        self._rewards[slot] = step.reward or 0.0
-        self._terminated[slot] = step.terminated
+        if not self._rlif:
+            self._terms[slot] = self._read_terms(step.observation)
+            self._rewards[slot] = step.reward or 0.0
+            self._terminated[slot] = step.terminated
+        elif step.intervened and (before := self._previous[slot]) != slot and not self._taught[before]:
+            self._rewards[before] = -1
         self._taught[slot] = demonstration or step.intervened
         self._next[slot], self._previous[following] = following, slot
         (self.demonstrations if demonstration else self.online).add(slot)

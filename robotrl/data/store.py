@@ -3,13 +3,14 @@
 import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 from typing import Any, Self
 
 import msgspec
 
 from robotrl.data.database import Database, Layout, create_database
-from robotrl.data.records import DamagedRecord, Event, Record, Step, unseal
+from robotrl.data.records import DamagedRecord, Event, Label, Record, Step, is_label, unseal
 from robotrl.errors import UserError
 from robotrl.spec import TaskSpec
 
@@ -37,7 +38,8 @@ LAYOUT = Layout(
         PRIMARY KEY (layer, episode, position)
     ) WITHOUT ROWID""",
 )
-_PAGE_ROWS = 256
+OPERATOR_LAYER = "operator"
+_PAGE_ROWS, _PAGE_BYTES = 256, 2 << 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +64,8 @@ class EpisodeStore:
         self.spec: TaskSpec = self._database.meta("spec", TaskSpec)
         # The `task` and `robot` settings, from which the env can be built again.
         self.origin: dict[str, Any] = self._database.meta("origin", dict[str, Any])
+        size = sum(entry.size for entry in self.spec.observations)
+        self._page_rows = max(4, min(_PAGE_ROWS, _PAGE_BYTES // size))
 
     @staticmethod
     def exists(folder: Path) -> bool:
@@ -93,7 +97,22 @@ class EpisodeStore:
         sql = "INSERT OR IGNORE INTO records (episode, position, checksum, payload) VALUES (?, ?, ?, ?)"
         with self._database.transaction() as connection:
             rows = ((r.episode, r.position, r.checksum, r.payload) for r in records)
-            return [connection.execute(sql, row).rowcount == 1 for row in rows]
+            fresh = [connection.execute(sql, row).rowcount == 1 for row in rows]
+            for record in filter(is_label, compress(records, fresh)):
+                label = unseal(record)
+                assert isinstance(label, Label)
+                # Position 0 has no reward of its own, so it holds the verdict on the whole episode.
+                for position in (0, *label.positions):
+                    row = (OPERATOR_LAYER, label.episode, position, float(label.success), label.success)
+                    connection.execute(_LABEL, row)
+            return fresh
+
+    def note(self, key: str, kind: Any) -> Any:
+        """What a command has kept beside its episodes, or None."""
+        return self._database.meta(key, kind | None)
+
+    def keep_note(self, key: str, value: Any) -> None:
+        self._database.set_meta(key, value)
 
     def record_count(self) -> int:
         return int(self._database.query("SELECT coalesce(max(seq), 0) FROM records")[0][0])
@@ -101,9 +120,11 @@ class EpisodeStore:
     def rows(self, after: int = 0) -> Iterator[Row]:
         """Records in order of arrival. Read in pages, so a live writer's log can be recycled."""
         while True:
-            page = self._database.query(f"{_SELECT} WHERE seq > ? ORDER BY seq LIMIT {_PAGE_ROWS}", after)
+            page = self._database.query(
+                f"{_SELECT} WHERE seq > ? ORDER BY seq LIMIT ?", after, self._page_rows
+            )
             yield from map(_row, page)
-            if len(page) < _PAGE_ROWS:
+            if len(page) < self._page_rows:
                 return
             after = page[-1][0]
 
@@ -112,7 +133,7 @@ class EpisodeStore:
             row[0] for row in self._database.query("SELECT episode FROM records GROUP BY 1 ORDER BY min(seq)")
         ]
 
-    def episode_rows(self, episode: bytes, layer: str | None = None) -> list[Row]:
+    def episode_rows(self, episode: bytes, layer: str | None = OPERATOR_LAYER) -> list[Row]:
         """An episode in order. A `layer`'s labels replace the env's reward and termination where set."""
         rows = list(
             map(_row, self._database.query(f"{_SELECT} WHERE episode = ? ORDER BY position", episode))
@@ -126,13 +147,25 @@ class EpisodeStore:
                 rows[index] = Row(row.seq, row.episode, row.position, step)
         return rows
 
+    def row(self, episode: bytes, position: int) -> Row | None:
+        """As it was stored, with no label applied."""
+        found = self._database.query(f"{_SELECT} WHERE episode = ? AND position = ?", episode, position)
+        return _row(found[0]) if found else None
+
+    def verdict(self, episode: bytes) -> bool | None:
+        """The operator's last word on whether it succeeded, if there is any."""
+        sql = "SELECT terminated FROM labels WHERE layer = ? AND episode = ? AND position = 0"
+        return next(
+            (bool(success) for (success,) in self._database.query(sql, OPERATOR_LAYER, episode)), None
+        )
+
     def label(
         self, layer: str, episode: bytes, position: int, reward: float | None, terminated: bool
     ) -> None:
         """Revise a step's reward and termination in a named layer. The step itself never changes."""
         with self._database.transaction() as connection:
             row = (layer, episode, position, reward, terminated)
-            connection.execute("INSERT OR REPLACE INTO labels VALUES (?, ?, ?, ?, ?)", row)
+            connection.execute(_LABEL, row)
 
     def structure_faults(self) -> list[str]:
         return [text for (text,) in self._database.query("PRAGMA integrity_check(20)") if text != "ok"]
@@ -152,6 +185,7 @@ class EpisodeStore:
 
 
 _SELECT = "SELECT seq, episode, position, payload, checksum FROM records"
+_LABEL = "INSERT OR REPLACE INTO labels VALUES (?, ?, ?, ?, ?)"
 
 
 def _row(columns: tuple[int, bytes, int, bytes, int]) -> Row:

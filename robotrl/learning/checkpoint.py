@@ -27,6 +27,7 @@ class Progress(msgspec.Struct):
     observed: dict[str, int] = {}
     # As JSON text, since its integers have 128 bits.
     sampler_state: str = ""
+    rlif: bool = False
 
 
 def write_checkpoint(path: Path, tensors: Mapping[str, Tensor], progress: Progress) -> None:
@@ -51,11 +52,13 @@ def compare_settings(path: Path, before: Progress, now: Progress, fixed: tuple[s
     old = {
         "seed": before.seed,
         "demos": before.demos,
+        "rlif": before.rlif,
         **{f"agent.{key}": value for key, value in before.agent.items()},
     }
     new = {
         "seed": now.seed,
         "demos": now.demos,
+        "rlif": now.rlif,
         **{f"agent.{key}": value for key, value in now.agent.items()},
     }
     changes = []
@@ -63,7 +66,7 @@ def compare_settings(path: Path, before: Progress, now: Progress, fixed: tuple[s
     for key in dict.fromkeys(["seed", "agent.name", *(f"agent.{name}" for name in fixed), *new]):
         if key not in old or key not in new or old[key] == new[key]:
             continue
-        if key.removeprefix("agent.") in ("seed", "name", *fixed):
+        if key.removeprefix("agent.") in ("seed", "rlif", "name", *fixed):
             was = f"{key.removesuffix('.name')}={str(old[key]).replace(' ', '')}"
             raise UserError(
                 f"{path.parent} was trained with {was}, which cannot change to {new[key]} on resume. "

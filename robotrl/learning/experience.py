@@ -1,11 +1,13 @@
 """Keeps replay, the totals and the agent's statistics level with the stores on disk."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
+from pathlib import Path
 
 import numpy as np
 
-from robotrl.config.schema import Ramp, ReplaySettings
+from robotrl.config.schema import Options
 from robotrl.data.batch import Batch, Sampling
+from robotrl.data.frames import Frames, frame_bytes
 from robotrl.data.records import DamagedRecord, Step
 from robotrl.data.replay import Replay, bytes_per_slot
 from robotrl.data.store import EpisodeStore
@@ -29,16 +31,17 @@ class Experience:
     def __init__(
         self,
         spec: TaskSpec,
-        settings: ReplaySettings,
+        options: Options,
+        folder: Path,
         demonstrations: EpisodeStore | None,
         observe: Callable[[Array, Array], None],
         observed: dict[str, int],
-        action_history: int,
-        curriculum: Mapping[str, Ramp],
+        sampling: Sampling,
     ) -> None:
         """`observed` is kept at each store's last record that was given to `observe`."""
         self._observe, self._observed = observe, observed
-        self._curriculum = curriculum
+        self._curriculum, self._rlif = options.curriculum, options.rlif
+        curriculum, settings = options.curriculum, options.replay
         for name in curriculum:
             if name not in spec.reward_terms:
                 raise UserError(
@@ -48,12 +51,22 @@ class Experience:
                 )
         self._read = 0
         self.tally = Tally(spec)
-        slot_bytes = bytes_per_slot(spec, action_history, len(curriculum))
-        capacity = max(16, min(settings.capacity, int(settings.memory_gb * 1e9 / slot_bytes)))
+        history, budget = sampling.action_history, settings.memory_gb * 1e9
+        slot_bytes, picture_bytes = (
+            bytes_per_slot(spec, history, len(curriculum)),
+            frame_bytes(spec, sampling.encoding),
+        )
+        # Frames can go to the disk, and the rest cannot, so the rest may take half.
+        capacity = max(16, min(settings.capacity, int(budget / (2 if picture_bytes else 1) / slot_bytes)))
         pinned = demonstrations.record_count() if demonstrations else 0
-        need = f"{(capacity + pinned) * slot_bytes / 1e6:,.0f} MB"
+        slots = capacity + pinned
+        resident = max(0, min(slots, int((budget - slots * slot_bytes) / (picture_bytes or 1))))
+        need = f"{(slots * slot_bytes + resident * picture_bytes) / 1e6:,.0f} MB"
         try:
-            self.replay = Replay(spec, capacity, pinned, action_history, list(curriculum))
+            self._frames = Frames(spec, resident, folder, sampling.encoding)
+            self.replay = Replay(
+                spec, capacity, pinned, history, list(curriculum), frames=self._frames, rlif=self._rlif
+            )
         except MemoryError:
             raise UserError(
                 f"replay would need {need}, more than there is. Lower replay.memory_gb."
@@ -65,6 +78,11 @@ class Experience:
                 raise UserError(f"every episode in {demonstrations.folder} was discarded. Record more.")
         prior = f" and {self.replay.demonstrations.size:,} demonstration steps" if demonstrations else ""
         say(f"replay keeps the last {capacity:,} steps{prior}, and will need up to {need}")
+        if picture_bytes and resident < slots:
+            say(f"past {resident:,} steps, it pages {picture_bytes / 1e3:,.0f} KB of each to the disk")
+
+    def close(self) -> None:
+        self._frames.close()
 
     def sample(self, sampling: Sampling, rng: np.random.Generator) -> Batch:
         if self._curriculum:
@@ -93,7 +111,7 @@ class Experience:
                 self._observed[store.id] = row.seq
                 if vector is not None:
                     unseen.append(vector)
-                if isinstance(row.event, Step) and row.event.reward is not None:
+                if isinstance(row.event, Step) and row.event.reward is not None and not self._rlif:
                     rewards.append(row.event.reward)
             if len(unseen) >= _OBSERVE_ROWS:
                 self._observe(np.array(unseen), np.array(rewards))

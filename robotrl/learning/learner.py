@@ -39,7 +39,7 @@ class Learner:
         settings = sized_agent(config, spec, self._device)
         agent_values = {"name": config.name("agent"), **to_values(settings)}
         self._sampler = np.random.default_rng(options.seed)
-        self._progress = Progress(options.seed, agent_values, options.demos)
+        self._progress = Progress(options.seed, agent_values, options.demos, rlif=options.rlif)
         self._metrics: Metrics = {}
         self._refused = 0.0
         self._resources = ExitStack()
@@ -62,13 +62,14 @@ class Learner:
                 self._restore(settings.FIXED, demos_given="demos" in config.given)
             self._experience = Experience(
                 spec,
-                options.replay,
+                options,
+                run.path,
                 demonstrations,
                 self.agent.observe,
                 self._progress.observed,
-                self.agent.sampling.action_history,
-                options.curriculum,
+                self.agent.sampling,
             )
+            resources.callback(self._experience.close)
             values = {**to_values(options), "agent": agent_values, **config.resolved("teleop"), **origin}
             values = {key: value for key, value in values.items() if value is not None}
             run.record_settings(values)
@@ -215,5 +216,7 @@ class Learner:
         values["update_ratio"] = self.update_ratio
         values["autonomous_success"] = self.tally.autonomous_success
         values["intervention_share"] = self.tally.intervention_share
+        if self.tally.takes_turns:
+            values["manual_resets"] = self.tally.manual_resets
         self._log.write(self._totals() | values | self.tally.planning)
         self._marks.append((self.tally.decisions, self._online_updates))

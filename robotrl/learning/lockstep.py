@@ -1,6 +1,7 @@
 """`train`: an actor and a learner that take turns in one process, so that a seed decides the run."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +12,8 @@ from robotrl.acting.seeds import Seeds
 from robotrl.acting.sinks import DirectWriter
 from robotrl.agents.contracts import Planning
 from robotrl.config.schema import Config
+from robotrl.console.board import Link
+from robotrl.console.opening import desk_for, open_console
 from robotrl.data.records import Record
 from robotrl.learning.compute import torch_threads
 from robotrl.learning.learner import Learner
@@ -41,12 +44,16 @@ def train_in_lockstep(config: Config, rig: Rig) -> Run:
         RunFolder(options.run) as run,
         Learner(config, run, rig.env.spec, rig.origin, durable=False) as learner,
         stop_on_signals() as stop,
+        ExitStack() as console,
     ):
-        tally = learner.tally
-        line = ProgressLine(
-            lambda: progress_text(
-                tally, options.steps, learner.update_ratio, tally.decisions, tally.decisions
-            )
+        tally, desk = learner.tally, desk_for(options, rig)
+
+        def link() -> Link:
+            return Link(learner.update_ratio, tally.decisions, tally.decisions)
+
+        line = ProgressLine(lambda: progress_text(tally, options.steps, *link()))
+        console.enter_context(
+            open_console(options, "train", rig.env.spec, tally, desk, link=link, store=learner.store)
         )
 
         def commit(records: Sequence[Record]) -> None:
@@ -75,6 +82,7 @@ def train_in_lockstep(config: Config, rig: Rig) -> Run:
             after_step=learn,
             batch=rig.batch,
             episode_steps=options.episode_steps,
+            desk=desk,
         )
         actor.run(options.steps - tally.env_steps)
         learner.finish()

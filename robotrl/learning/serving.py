@@ -5,7 +5,11 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
+from robotrl.acting.desk import Desk
 from robotrl.config.schema import Config
+from robotrl.console.board import Link
+from robotrl.console.opening import open_console
+from robotrl.data.records import seal_label
 from robotrl.data.store import EpisodeStore
 from robotrl.errors import UserError
 from robotrl.learning.compute import choose_device, torch_threads
@@ -34,8 +38,18 @@ def serve_actors(config: Config, server: Server, run: RunFolder, stop: Stop) -> 
         learner = _start(config, server, run, stop, stack)
         if learner is None:
             return {"steps": 0, "updates": 0}
-        with _serving(server) as failures:
-            _train(learner, server, options.steps, stop, failures)
+        desk, store = Desk(may_steer=False), learner.store
+        console = open_console(
+            options,
+            "learner",
+            store.spec,
+            learner.tally,
+            desk,
+            link=lambda: _link(learner, server),
+            store=store,
+        )
+        with console, _serving(server) as failures:
+            _train(learner, server, desk, options.steps, stop, failures)
         learner.finish()
         if failures:
             raise failures[0]
@@ -99,7 +113,7 @@ def _serving(server: Server) -> Iterator[list[Exception]]:
 
 
 def _train(
-    learner: Learner, server: Server, steps: int | None, stop: Stop, failures: list[Exception]
+    learner: Learner, server: Server, desk: Desk, steps: int | None, stop: Stop, failures: list[Exception]
 ) -> None:
     line = ProgressLine(lambda: _progress(learner, server, steps))
     reminder = Reminder()
@@ -109,6 +123,9 @@ def _train(
     if learner.pretraining:
         say("pretraining on the demonstrations")
     while not stop.is_set() and not failures:
+        if desk.reviews:
+            outcome, success = desk.reviews.popleft()
+            learner.store.append([seal_label(outcome.label(success))])
         learner.ingest()
         updated = learner.update_if_due()
         news = server.news = _news(learner, steps)
@@ -133,7 +150,10 @@ def _news(learner: Learner, steps: int | None) -> News:
     return News(learner.tally.decisions - learner.backlog, learner.update_ratio, finished)
 
 
-def _progress(learner: Learner, server: Server, steps: int | None) -> str:
+def _link(learner: Learner, server: Server) -> Link:
     stored = server.stored_steps
-    sent = stored + sum(server.waiting_steps().values())
-    return progress_text(learner.tally, steps, learner.update_ratio, sent, stored)
+    return Link(learner.update_ratio, stored + sum(server.waiting_steps().values()), stored)
+
+
+def _progress(learner: Learner, server: Server, steps: int | None) -> str:
+    return progress_text(learner.tally, steps, *_link(learner, server))

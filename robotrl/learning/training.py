@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from robotrl import registry
-from robotrl.acting.rig import Rig, open_rig
+from robotrl.acting.rig import Rig, judged, open_rig
 from robotrl.config.compose import compose, nested
 from robotrl.config.schema import Config
 from robotrl.errors import UserError
@@ -44,7 +44,7 @@ def train(
     if config.options.envs > 1:
         raise UserError("envs above 1 needs a task that can be made again. Pass its name or Gymnasium id.")
     adapted = registry.load("adapter", "gymnasium")(env)
-    rig = Rig(adapted, None, {"task": adapted.settings(), "robot": None})
+    rig = Rig(judged(adapted, config.options), None, {"task": adapted.settings(), "robot": None})
     return train_in_lockstep(_with_defaults(config, rig), rig)
 
 

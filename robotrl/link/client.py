@@ -4,7 +4,7 @@ import itertools
 import threading
 from collections.abc import Callable
 from contextlib import closing, suppress
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import zmq
 
@@ -28,6 +28,12 @@ _RETRY_S = 0.1
 T = TypeVar("T")
 
 
+class FrozenCache(Protocol):
+    def holds(self, digest: str) -> bool: ...
+
+    def keep(self, digest: str, content: bytes) -> None: ...
+
+
 class Client:
     """One request is in flight at a time, so records arrive in order and weights never pile up."""
 
@@ -40,12 +46,13 @@ class Client:
         on_weights: Callable[[wire.Weights], None],
         *,
         accept_store: bool = False,
+        frozen: FrozenCache | None = None,
     ) -> None:
         """`on_weights` runs on the client's thread."""
         self._address, self._spool, self._on_weights = address, spool, on_weights
         self._hello = wire.Hello(spool.id, spec, origin)
         self._keys = itertools.cycle(keys_for(address))
-        self._accept_store = accept_store
+        self._accept_store, self._frozen = accept_store, frozen
         # Nothing ties an empty spool to the last learner's store.
         self._unbound = spool.pending == 0
         self._weights: int | None = None
@@ -108,6 +115,9 @@ class Client:
             more = waiting > len(ack.stored) + len(ack.rejected)
             if ack.weights not in (None, self._weights):
                 weights = self._ask(connection, wire.Pull(), wire.Weights, ack.weights_bytes)
+                if weights.frozen and self._frozen and not self._frozen.holds(weights.frozen):
+                    frozen = self._ask(connection, wire.Pull(frozen=True), wire.Frozen, weights.frozen_bytes)
+                    self._frozen.keep(weights.frozen, frozen.content)
                 self._on_weights(weights)
                 self._weights = weights.id
             if not more:

@@ -20,6 +20,7 @@ from robotrl.messages import say
 
 if TYPE_CHECKING:
     from robotrl.policies.folder import PackedPolicy
+    from robotrl.policies.frozen import Frozen
 
 # An actor asks for news several times a second, so one this quiet is gone.
 SILENT_S = 5.0
@@ -58,6 +59,7 @@ class Server:
         self.stored_steps = 0
         self._store: EpisodeStore | None = None
         self._weights: tuple[int, bytes] | None = None
+        self._frozen: Frozen | None = None
         self._sessions: dict[bytes, _Session] = {}
         self._complained_at = -SILENT_S
         self._authenticator: ThreadAuthenticator | None = None
@@ -74,7 +76,12 @@ class Server:
 
     def publish(self, policy: "PackedPolicy") -> None:
         weights_id = zlib.crc32(policy.weights)
-        self._weights = weights_id, wire.encode(wire.Weights(weights_id, policy.description, policy.weights))
+        frozen = self._frozen = policy.frozen
+        named = (frozen.digest, len(frozen.content)) if frozen else (None, 0)
+        self._weights = (
+            weights_id,
+            wire.encode(wire.Weights(weights_id, policy.description, policy.weights, *named)),
+        )
 
     def waiting_steps(self) -> dict[str, int]:
         """For each connected actor, the steps in its spool."""
@@ -93,6 +100,8 @@ class Server:
             elif isinstance(request, wire.Upload):
                 session.heard_at, session.waiting_steps = time.monotonic(), request.waiting_steps
                 uploads.append((route, *self._sort(request.records)))
+            elif isinstance(request, wire.Pull) and request.frozen:
+                self._send(route, wire.Frozen(self._frozen.content) if self._frozen else wire.Unknown())
             elif isinstance(request, wire.Pull):
                 self._send(route, self._weights[1] if self._weights else wire.Unknown())
             else:

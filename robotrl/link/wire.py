@@ -37,7 +37,7 @@ class Upload(Message, frozen=True):
 
 
 class Pull(Message, frozen=True):
-    pass
+    frozen: bool = False  # ask for the frozen weights instead
 
 
 class Bye(Message, frozen=True):
@@ -66,6 +66,13 @@ class Weights(Message, frozen=True):
     id: int
     description: bytes
     weights: bytes
+    # The digest of the policy's frozen weights, which an actor pulls only if it does not have them.
+    frozen: Name | None = None
+    frozen_bytes: Size = 0
+
+
+class Frozen(Message, frozen=True):
+    content: bytes
 
 
 class Unknown(Message, frozen=True):
@@ -77,7 +84,7 @@ class Refused(Message, frozen=True):
 
 
 Request = Hello | Upload | Pull | Bye
-Reply = Welcome | Ack | Weights | Unknown | Refused
+Reply = Welcome | Ack | Weights | Frozen | Unknown | Refused
 
 
 class BadMessage(ValueError):

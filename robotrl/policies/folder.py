@@ -11,6 +11,7 @@ from robotrl.agents.contracts import Policy
 from robotrl.config.settings import parse_settings, to_values
 from robotrl.errors import CheckFailed, UserError
 from robotrl.files import write_atomically
+from robotrl.policies.frozen import Digest, Frozen, load_frozen, pack_frozen
 from robotrl.policies.tensor_files import all_finite, pack_tensors, read_tensors, require_known_format
 from robotrl.spec import TaskSpec
 
@@ -24,23 +25,27 @@ class _Versioned(msgspec.Struct):
     format: int
 
 
-class Description(msgspec.Struct):
+class Description(msgspec.Struct, omit_defaults=True):
     format: int
     kind: str
     agent: str
     architecture: dict[str, Any]
     spec: TaskSpec
     origin: dict[str, Any]
+    frozen: Digest | None = None
 
 
 @dataclass(frozen=True)
 class PackedPolicy:
-    """The two files' contents, as they rest in a folder and as they cross the link."""
+    """The files' contents, as they rest in a folder and as they cross the link."""
 
     description: bytes
     weights: bytes
+    frozen: Frozen | None = None
 
     def write(self, folder: Path, *, durable: bool = True) -> None:
+        if self.frozen:
+            self.frozen.write(folder)
         write_atomically(folder / WEIGHTS_FILE, self.weights, durable=durable)
         write_atomically(folder / DESCRIPTION_FILE, self.description, durable=durable)
 
@@ -52,9 +57,11 @@ def pack_policy(policy: Policy, agent: str, origin: dict[str, Any], version: int
             "training diverged: the policy's weights are not finite, and were not published. The last good "
             "checkpoint is kept. Lower agent.learning_rate, or scale the rewards down."
         )
-    description = Description(FORMAT, policy.kind, agent, to_values(policy.architecture), policy.spec, origin)
+    frozen = pack_frozen(trunk) if (trunk := getattr(policy, "frozen", None)) else None
+    architecture, digest = to_values(policy.architecture), frozen.digest if frozen else None
+    description = Description(FORMAT, policy.kind, agent, architecture, policy.spec, origin, digest)
     text = msgspec.json.format(msgspec.json.encode(description))
-    return PackedPolicy(text + b"\n", pack_tensors(weights, {"version": version}, FORMAT))
+    return PackedPolicy(text + b"\n", pack_tensors(weights, {"version": version}, FORMAT), frozen)
 
 
 def find_policy(path: str | Path) -> Path:
@@ -80,9 +87,12 @@ def read_description(folder: Path) -> Description:
         raise UserError(f"cannot read {path}: {error}. {_CURE}") from None
 
 
-def build_policy(description: Description) -> Policy:
+def build_policy(description: Description, folder: Path) -> Policy:
+    """With its frozen weights, but not yet its own."""
     cls = registry.load("policy", description.kind)
     policy: Policy = cls(description.spec, parse_settings(cls.Architecture, description.architecture))
+    if trunk := getattr(policy, "frozen", None):
+        load_frozen(trunk, folder, description.frozen, _CURE)
     return policy
 
 
@@ -109,5 +119,5 @@ class StoredPolicy:
 def read_policy(path: str | Path) -> StoredPolicy:
     folder = find_policy(path)
     description = read_description(folder)
-    policy = build_policy(description)
+    policy = build_policy(description, folder)
     return StoredPolicy(policy, description, load_weights(policy, folder))

@@ -26,7 +26,7 @@ def all_finite(tensors: Mapping[str, Tensor]) -> bool:
 
 def pack_tensors(tensors: Mapping[str, Tensor], note: dict[str, Any], version: int) -> bytes:
     copies = {name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
-    header = _Header(version, _checksum(copies), note)
+    header = _Header(version, checksum(copies), note)
     return safetensors.torch.save(copies, {"robotrl": msgspec.json.encode(header).decode()})
 
 
@@ -42,7 +42,7 @@ def read_tensors(path: Path, noun: str, newest: int, cure: str) -> tuple[dict[st
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except (OSError, safetensors.SafetensorError, msgspec.DecodeError, RuntimeError) as error:
         raise UserError(f"cannot read the {noun} {path}: {error}. {cure}") from None
-    if _checksum(tensors) != header.checksum:
+    if checksum(tensors) != header.checksum:
         raise UserError(f"the {noun} {path} is damaged: its checksum does not match. {cure}")
     return tensors, header.note
 
@@ -54,10 +54,10 @@ def require_known_format(path: Path, noun: str, found: int, newest: int) -> None
         )
 
 
-def _checksum(tensors: Mapping[str, Tensor]) -> int:
-    checksum = 0
+def checksum(tensors: Mapping[str, Tensor]) -> int:
+    total = 0
     for name in sorted(tensors):
-        checksum = zlib.crc32(name.encode(), checksum)
+        total = zlib.crc32(name.encode(), total)
         if tensors[name].numel():
-            checksum = zlib.crc32(tensors[name].reshape(-1).view(torch.uint8).numpy().data, checksum)
-    return checksum
+            total = zlib.crc32(tensors[name].cpu().reshape(-1).view(torch.uint8).numpy().data, total)
+    return total

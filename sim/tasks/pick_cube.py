@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike
 from robotrl.arms.contracts import Props, Robot, RobotSettings
 from robotrl.arms.env import ArmEnv
 from robotrl.arms.settings import ArmTaskSettings
-from robotrl.errors import UserError
 from robotrl.spec import ObservationSpec
 from robotrl_controllers.poses import Pose
+from robotrl_sim.tasks.staged import require_room, require_simulator
 
 CUBE_LOW_M = (0.4, -0.15)
 CUBE_HIGH_M = (0.6, 0.15)
@@ -24,16 +24,11 @@ LIFT_M = 0.1
 class PickCubeSettings(ArmTaskSettings):
     def __post_init__(self) -> None:
         super().__post_init__()
-        box, low, high = self.box(), [*CUBE_LOW_M, CUBE_SIZE_M / 2], [*CUBE_HIGH_M, CUBE_SIZE_M + LIFT_M]
-        if (box.low_m > low).any() or (box.high_m < high).any():
-            raise UserError(f"task.workspace must cover the cube and its lift: from {low} to {high}.")
+        low, high = [*CUBE_LOW_M, CUBE_SIZE_M / 2], [*CUBE_HIGH_M, CUBE_SIZE_M + LIFT_M]
+        require_room(self, low, high, "the cube and its lift")
 
     def build(self, robot: RobotSettings) -> ArmEnv:
-        if not robot.simulated:
-            raise UserError(
-                "pick_cube places the cube and reads its true position, which only a simulator can. "
-                "Use --robot sim, or task=reach on a real arm."
-            )
+        require_simulator(PickCube.name, robot)
         return ArmEnv(PickCube(self.pixels), self, robot)
 
 

@@ -11,7 +11,8 @@ from numpy.typing import ArrayLike
 from robotrl.arms.contracts import Props, Robot, RobotSettings
 from robotrl.arms.env import ArmEnv
 from robotrl.arms.settings import ArmTaskSettings, PoseSettings, describe, random_rotation
-from robotrl.config.settings import Positive, to_values
+from robotrl.arms.turns import Order, Turns
+from robotrl.config.settings import Positive, PositiveCount, to_values
 from robotrl.errors import UserError
 from robotrl.spec import ObservationSpec
 from robotrl_controllers.poses import Pose, rotation_between, turned
@@ -34,10 +35,18 @@ class ReachSettings(ArmTaskSettings):
     gripper: bool = False
     # Show the policy the force and torque on the tool, which are otherwise only stored.
     observe_wrench: bool = False
+    # Do the task and undo it in turns, so that nobody has to reset it.
+    turns: Order | None = None
+    stuck_after: PositiveCount = 4
 
     def __post_init__(self) -> None:
         super().__post_init__()
         goal, reset = self.fixed_goal(), self.nominal_reset()
+        if self.turns and (goal is not None or self.reward == "goal"):
+            raise UserError(
+                "task.turns needs a reward that knows both directions, and a goal pose knows only one. "
+                "Set task.reward=button (or topic) and task.goal=null."
+            )
         if goal is None:
             box = self.box()
             room_m = GOAL_SHARE * float((box.high_m - box.low_m).max())
@@ -68,7 +77,8 @@ class ReachSettings(ArmTaskSettings):
         return None if self.goal is None else self.goal.pose(self.nominal_reset().quaternion, "task.goal")
 
     def build(self, robot: RobotSettings) -> ArmEnv:
-        return ArmEnv(Reach(self), self, robot, refereed=self.reward == "topic")
+        turns = Turns(self.turns, self.stuck_after) if self.turns else None
+        return ArmEnv(Reach(self), self, robot, refereed=self.reward == "topic", turns=turns)
 
 
 class Reach:

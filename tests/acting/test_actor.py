@@ -6,7 +6,7 @@ import pytest
 import robotrl
 from robotrl.acting import gate
 from robotrl.acting.actor import Actor
-from robotrl.acting.evaluation import summarise, wilson_interval
+from robotrl.acting.evaluation import summarise
 from robotrl.acting.rig import open_rig
 from robotrl.acting.seeds import Seeds
 from robotrl.acting.sinks import BackgroundWriter, DirectWriter
@@ -15,6 +15,7 @@ from robotrl.contracts import MotionStopped, OperatorInput
 from robotrl.data.records import End, Step, unpack_action, unseal
 from robotrl.data.store import EpisodeStore
 from robotrl.errors import UserError
+from robotrl.odds import wilson_interval
 from robotrl_sim.gym import GymEnv
 from support.commands import wait_for
 from support.envs import Stamp

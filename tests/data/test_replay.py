@@ -127,8 +127,8 @@ def test_demonstrations_outlive_any_amount_of_online_data_and_memory_stays_withi
     assert set(drawn(sample(replay, prior_share=1.0))) == {(1, step) for step in range(1, 6)}
     holders = (replay, replay.online, replay.interventions, replay.demonstrations)
     arrays = [value for holder in holders for value in vars(holder).values() if isinstance(value, np.ndarray)]
-    assert sum(array.nbytes for array in (*arrays, *replay._images.values())) <= 56 * bytes_per_slot(SPEC)
-    assert not replay._tails and not replay._numbers
+    assert sum(array.nbytes for array in arrays) <= 56 * bytes_per_slot(SPEC)
+    assert not replay._tails
 
 
 def test_a_discarded_episode_is_never_sampled():

@@ -55,6 +55,8 @@ def test_the_tasks_constants(env):
         "rotation": False,
         "gripper": False,
         "observe_wrench": False,
+        "turns": None,
+        "stuck_after": 4,
     }
     assert constants(reach) == {"GOAL_SHARE": 0.8}
     assert constants(pick_cube) == {

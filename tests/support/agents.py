@@ -36,7 +36,7 @@ def random_batch(agent, seed):
     def uniform(*shape):
         return torch.rand(size, *shape, generator=generator) * 2 - 1
 
-    spec, frames = agent.policy.spec, times + sampling.image_history
+    spec, frames = agent.policy.spec, times + sampling.image_history * (1 + sampling.endpoints_only)
     return Batch(
         state=uniform(times, spec.vector_size("policy")),
         privileged=uniform(times, spec.vector_size("privileged")),

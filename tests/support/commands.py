@@ -13,6 +13,7 @@ from robotrl.cli.main import main
 
 ROBOTRL = str(Path(sys.executable).with_name("robotrl"))
 STAMP = ("task=gym", "task.id=support.envs:Stamp-v0")
+LAMP = ("task=gym", "task.id=support.envs:Lamp-v0")
 TINY = ("agent.hidden=[16,16]", "agent.batch_size=16", "agent.warmup_steps=10", "compile=false")
 
 

@@ -78,6 +78,33 @@ class Nested(gymnasium.Env):
         return {"arm": {"joints": self._joints}, "mode": 1}, 0.1, False, False, {}
 
 
+class Lamp(gymnasium.Env):
+    """A dot, seen only by a camera, that must be pushed to the lamp on the right."""
+
+    action_space = spaces.Box(-1, 1, (1,), np.float32)
+    dt = 0.1
+
+    def __init__(self, side=32):
+        self._side = side
+        self.observation_space = spaces.Dict({"view": spaces.Box(0, 255, (side, side, 3), np.uint8)})
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self._place = self.np_random.uniform(0.1, 0.5)
+        return self._observe(), {}
+
+    def step(self, action):
+        self._place = float(np.clip(self._place + 0.25 * action[0], 0.05, 0.95))
+        won = self._place > 0.75
+        return self._observe(), float(won), won, False, {"is_success": won}
+
+    def _observe(self):
+        picture, middle = np.full((self._side, self._side, 3), 40, np.uint8), round(self._side * self._place)
+        picture[:, max(0, middle - 2) : middle + 2] = (250, 200, 0) if self._place > 0.75 else (0, 90, 250)
+        return {"view": picture}
+
+
 gymnasium.register("Stamp-v0", Stamp, max_episode_steps=25)
 gymnasium.register("LastStepReward-v0", LastStepReward)
 gymnasium.register("Nested-v0", Nested, max_episode_steps=5)
+gymnasium.register("Lamp-v0", Lamp, max_episode_steps=12)

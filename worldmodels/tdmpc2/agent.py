@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from robotrl.agents.contracts import Metrics, Schedule, Setup
 from robotrl.agents.images import shifted_stacks
+from robotrl.agents.keypoints import KeypointEncoder
 from robotrl.agents.optimiser import Adam, follow
 from robotrl.agents.returns import n_step_return
 from robotrl.agents.stages import Clockwork, Dials, Stage
@@ -81,6 +82,8 @@ class Tdmpc2(nn.Module):
 
     def update(self, batch: Batch) -> Metrics:
         settings, schedule = self.settings, self.schedule
+        if isinstance(encoder := self.policy.model.encoder.images, KeypointEncoder):
+            encoder.track(batch.images, self.clockwork.count)
         done = self.clockwork.tick() - schedule.pretrain_updates
         batch = batch._replace(images=self._augmented(batch))
         if done < 0:

@@ -7,7 +7,8 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from robotrl.agents.images import ImageEncoder, KeypointEncoder
+from robotrl.agents.images import ImageEncoder
+from robotrl.agents.keypoints import KeypointEncoder
 from robotrl.agents.networks import LAYER_NORM_EPSILON, Normaliser, StackedLinear
 from robotrl.spec import TaskSpec
 from robotrl_worldmodels.parts import Gripper
@@ -89,12 +90,18 @@ class Encoder(nn.Module):
         self.vectors = _linear(self.vector_size, architecture.encoder_width) if self.vector_size else None
         kind = KeypointEncoder if architecture.keypoints else ImageEncoder
         self.images = kind(spec, architecture.convolutions, architecture.frames)
-        features = self.images.size + (architecture.encoder_width if self.vector_size else 0)
+        # Keypoints are like a state, and get a hidden layer as one does.
+        pointed = architecture.keypoints and self.images.size
+        self.points = _linear(self.images.size, architecture.encoder_width) if pointed else None
+        features = architecture.encoder_width if pointed else self.images.size
+        features += architecture.encoder_width if self.vector_size else 0
         self.head = _linear(features, architecture.latent)
         self.simplices = SimNorm(architecture.latent)
 
     def forward(self, vector: Tensor, images: Mapping[str, Tensor]) -> Tensor:
         features = self.images(images)
+        if self.points is not None:
+            features = [activate(self.points(torch.cat(features, dim=-1)), self.activation)]
         if self.vectors is not None:
             features.append(activate(self.vectors(self.normaliser(vector)), self.activation))
         return self.simplices(self.head(torch.cat(features, dim=-1)))

@@ -72,7 +72,7 @@ class Tdmpc2Architecture:
     critics: Annotated[int, msgspec.Meta(ge=2, le=100)] = 2
     bins: Bins = 63
     termination: bool = True
-    convolutions: tuple[Convolution, ...] = ((16, 4, 4), (16, 3, 1))
+    convolutions: tuple[Convolution, ...] = ((8, 4, 2),)
     keypoints: bool = True
     frames: Annotated[int, msgspec.Meta(ge=1, le=16)] = 3
     discount: Fraction | None = None

@@ -1,0 +1,2 @@
+# Carry a cube between two bins, with no resets.
+name: bin_relocate

@@ -1,0 +1,2 @@
+# Push a cube onto a target.
+name: push_cube

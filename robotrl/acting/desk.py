@@ -1,0 +1,109 @@
+"""What an operator asks for on the console, passed from its threads to the control loop."""
+
+import dataclasses
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+
+import numpy as np
+
+from robotrl.contracts import OperatorInput
+from robotrl.data.tally import Outcome
+from robotrl.spec import Array
+
+# A steering page speaks every 50 ms. Its action is dropped after the first of these, and the robot pauses
+# after the second.
+STALE_S, GONE_S = 0.2, 0.5
+PAUSED = "paused from the console"
+PAGE_GONE = "paused, because the page that was steering went away"
+
+
+class Desk:
+    def __init__(
+        self,
+        *,
+        may_steer: bool = True,
+        needs_enable: bool = False,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self.may_steer, self.needs_enable, self._clock = may_steer, needs_enable, clock
+        self._lock = threading.Lock()
+        self._paused: str | None = None
+        self._taps: set[str] = set()
+        self._page: str | None = None
+        self._action: Array = np.zeros(0)
+        self._heard_at = 0.0
+        self._needs_steering = False
+        # Each is an ended episode, and whether the operator says that it succeeded.
+        self.reviews: deque[tuple[Outcome, bool]] = deque()
+        # What the actor is waiting for, in words for the page.
+        self.waiting: str | None = None
+
+    @property
+    def steering_page(self) -> str | None:
+        return self._page
+
+    @property
+    def paused(self) -> bool:
+        return self._paused is not None
+
+    def only_operator(self) -> None:
+        """Nothing else would act, so the actor waits whenever no page steers."""
+        self._needs_steering = True
+
+    def pause(self) -> None:
+        with self._lock:
+            self._paused = self._paused or PAUSED
+
+    def resume(self) -> None:
+        with self._lock:
+            self._paused = None
+
+    def press(self, button: str) -> None:
+        with self._lock:
+            self._taps.add(button)
+
+    def take_over(self, page: str, action_size: int) -> bool:
+        """False while another page steers."""
+        with self._lock:
+            self._notice_silence()
+            if not self.may_steer or self._page not in (None, page):
+                return False
+            self._page, self._action, self._heard_at = page, np.zeros(action_size, np.float32), self._clock()
+            return True
+
+    def steer(self, page: str, action: Array) -> bool:
+        """False if that page does not steer, or no longer: one that comes back must take over again."""
+        with self._lock:
+            self._notice_silence()
+            if self._page == page:
+                self._action, self._heard_at = action, self._clock()
+            return self._page == page
+
+    def hand_back(self, page: str) -> None:
+        with self._lock:
+            if self._page == page:
+                self._page = None
+
+    def blocked(self) -> str | None:
+        with self._lock:
+            self._notice_silence()
+            idle = self._needs_steering and self._page is None
+            return self._paused or ("waiting for the console's page to take over" if idle else None)
+
+    def wants_an_end(self) -> bool:
+        return bool(self._taps & {"discard", "stop"})
+
+    def merged(self, given: OperatorInput) -> OperatorInput:
+        """Uses up the page's taps. A device that is being moved outranks the page."""
+        with self._lock:
+            taps, self._taps = self._taps, set()
+            action = given.action
+            if action is None and self._page:
+                action = self._action * (self._clock() - self._heard_at < STALE_S)
+        return dataclasses.replace(given, action=action, **dict.fromkeys(taps, True))  # type: ignore[arg-type]
+
+    def _notice_silence(self) -> None:
+        if self._page and self._clock() - self._heard_at > GONE_S:
+            self._page, self._paused = None, PAGE_GONE

@@ -1,0 +1,56 @@
+"""The model-free agents' policy for a task with cameras: what its eyes give follows the state."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import nn
+
+from robotrl.agents.contracts import State
+from robotrl.agents.eyes import Eyes, EyesArchitecture
+from robotrl.agents.images import cameras, push_frames
+from robotrl.agents.mlp_policy import MlpArchitecture, MlpPolicy
+from robotrl.spec import Array, Observation, TaskSpec
+
+
+@dataclass(frozen=True)
+class VisualArchitecture(MlpArchitecture):
+    eyes: EyesArchitecture = field(default_factory=EyesArchitecture)
+
+
+class VisualPolicy(MlpPolicy):
+    kind = "visual"
+    Architecture = VisualArchitecture
+
+    def __init__(self, spec: TaskSpec, architecture: VisualArchitecture) -> None:
+        eyes = Eyes(spec, architecture.eyes)
+        super().__init__(spec, architecture, eyes.size)
+        self.eyes, self._depth = eyes, architecture.eyes.frames
+
+    @property
+    def frozen(self) -> nn.Module | None:
+        return self.eyes.trunk
+
+    def prepare(self, device: torch.device) -> None:
+        """A convolution's first call is slow, so it is made before the robot moves."""
+        self.to(device)
+        blank = {camera.key: np.zeros((1, *camera.shape), np.uint8) for camera in cameras(self.spec)}
+        self._look(blank, self.initial_state(1))
+
+    def eyes_if_any(self) -> list[nn.Module]:
+        return [self.eyes]
+
+    def initial_state(self, envs: int) -> State:
+        # An episode's first frame repeats, so "filled" says which rows have a stack yet.
+        return super().initial_state(envs) | {"filled": np.zeros(envs, bool)}
+
+    def _look(self, observation: Observation, state: State) -> tuple[list[Array], State]:
+        stacks = {
+            key: push_frames(state.get(f"frames/{key}"), observation[key], state["filled"], self._depth)
+            for key in self.eyes.keys
+        }
+        with torch.inference_mode():
+            tensors = {key: torch.from_numpy(x).to(self.is_gripper.device) for key, x in stacks.items()}
+            features = self.eyes({key: self.eyes.through_trunk(x) for key, x in tensors.items()})
+        kept = {f"frames/{key}": stack for key, stack in stacks.items()}
+        return [features.cpu().numpy()], kept | {"filled": np.ones_like(state["filled"])}

@@ -1,0 +1,1 @@
+"""The operator's console: one web page on this host."""

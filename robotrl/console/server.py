@@ -1,0 +1,142 @@
+"""The console's HTTP server: on loopback, for one token, and for no other site's pages."""
+
+import base64
+import hashlib
+import re
+import secrets
+import socketserver
+import threading
+from collections.abc import Callable
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler
+from pathlib import Path
+from typing import Any
+from urllib.parse import parse_qsl, urlsplit
+
+import msgspec
+
+from robotrl.acting.desk import Desk
+from robotrl.console.api import Api, Refusal
+from robotrl.console.board import Board
+from robotrl.errors import UserError
+
+MAX_BODY_BYTES = 64 << 10
+_PAGE = Path(__file__).with_name("page")
+_SCRIPTS = ("link", "drawing", "steering", "episodes", "live")
+# Any port, for an SSH tunnel. Any other name may be another site's, pointed at this host.
+_OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d{1,5})?", re.ASCII)
+
+
+def _page() -> tuple[bytes, str]:
+    """All in one document, and a policy that lets it run nothing else, and reach nothing but its server."""
+    style = (_PAGE / "console.css").read_text("utf-8")
+    script = "".join((_PAGE / f"{name}.js").read_text("utf-8") for name in _SCRIPTS)
+    html = (_PAGE / "console.html").read_text("utf-8")
+    html = html.replace("<style>", f"<style>{style}").replace(
+        '<script type="module">', f'<script type="module">{script}'
+    )
+    style_hash, script_hash = (
+        base64.b64encode(hashlib.sha256(x.encode()).digest()).decode() for x in (style, script)
+    )
+    policy = (
+        f"default-src 'none'; connect-src 'self'; img-src data:; style-src 'sha256-{style_hash}'; "
+        f"script-src 'sha256-{script_hash}'; frame-ancestors 'none'; base-uri 'none'; form-action 'none'"
+    )
+    return html.encode(), policy
+
+
+class ConsoleServer(socketserver.ThreadingTCPServer):
+    daemon_threads = allow_reuse_address = True
+
+    def __init__(self, board: Board, desk: Desk, port: int | None) -> None:
+        self.api, self.token, self.closed = Api(board, desk), secrets.token_urlsafe(24), False
+        self.page, self.policy = _page()
+        # Importing OpenCV holds the interpreter for a while, so that happens before the robot moves.
+        board.picture()
+        try:
+            super().__init__(("127.0.0.1", port or 0), _Handler)
+        except OSError as error:
+            raise UserError(
+                f"the console cannot listen on port {port}: {error.strerror}. Choose another console_port, "
+                "or leave it out."
+            ) from None
+        self.url = f"http://127.0.0.1:{self.server_address[1]}/?token={self.token}"
+        threading.Thread(target=self.serve_forever, args=(0.1,), name="console", daemon=True).start()
+
+    def close(self) -> None:
+        self.closed = True
+        self.shutdown()
+        self.server_close()
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        """A page that goes away in mid-answer is no news."""
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    timeout = 30
+    server: ConsoleServer
+
+    def do_GET(self) -> None:
+        self._answer(self._read)
+
+    def do_POST(self) -> None:
+        self._answer(self._obey)
+
+    def log_message(self, format: str, *args: Any) -> None:
+        """A request's line holds the token."""
+
+    def _answer(self, work: Callable[[str, dict[str, str]], tuple[str, bytes]]) -> None:
+        try:
+            address = urlsplit(self.path)
+            query = dict(parse_qsl(address.query))
+            self._admit(query.get("token", "") if address.path == "/" else "")
+            status, (kind, body) = HTTPStatus.OK, work(address.path, query)
+        except (Refusal, UserError, ValueError) as refusal:
+            status = refusal.status if isinstance(refusal, Refusal) else HTTPStatus.BAD_REQUEST
+            kind, body, self.close_connection = "text/plain; charset=utf-8", str(refusal).encode(), True
+        self.send_response(status)
+        headers = {
+            "Content-Type": kind,
+            "Content-Length": str(len(body)),
+            "Content-Security-Policy": self.server.policy,
+            "Cache-Control": "no-store",
+            "Referrer-Policy": "same-origin",
+            "X-Content-Type-Options": "nosniff",
+            "Connection": "close" if self.close_connection else "keep-alive",
+        }
+        for name, value in headers.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(body)
+
+    def _admit(self, token_in_address: str) -> None:
+        host, origin = self.headers.get("Host", ""), self.headers.get("Origin")
+        if not _OWN_HOST.fullmatch(host) or origin not in (None, f"http://{host}"):
+            raise Refusal(HTTPStatus.FORBIDDEN, "The console answers only its own page, at 127.0.0.1.")
+        token = token_in_address or self.headers.get("Authorization", "").removeprefix("Bearer ")
+        if not secrets.compare_digest(token.encode(), self.server.token.encode()):
+            raise Refusal(
+                HTTPStatus.FORBIDDEN, "Open the whole address that robotrl printed, with its token."
+            )
+        if self.server.closed:
+            raise Refusal(HTTPStatus.SERVICE_UNAVAILABLE, "The run has ended.")
+
+    def _read(self, path: str, query: dict[str, str]) -> tuple[str, bytes]:
+        if path == "/":
+            return "text/html; charset=utf-8", self.server.page
+        found = self.server.api.read(path, query)
+        return (
+            ("image/png", found)
+            if isinstance(found, bytes)
+            else ("application/json", msgspec.json.encode(found))
+        )
+
+    def _obey(self, path: str, query: dict[str, str]) -> tuple[str, bytes]:
+        if path != "/api/order":
+            raise Refusal(HTTPStatus.NOT_FOUND, "there is no such page")
+        if not 0 < (size := int(self.headers.get("Content-Length", "0"))) <= MAX_BODY_BYTES:
+            raise Refusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, f"an order has 1 to {MAX_BODY_BYTES} bytes")
+        self.server.api.obey(self.rfile.read(size))
+        return "application/json", b"{}"

@@ -1,0 +1,132 @@
+"""The success classifier, and the folder that holds it."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from robotrl.agents.eyes import Eyes, EyesArchitecture
+from robotrl.agents.images import cameras
+from robotrl.agents.networks import Mlp, Normaliser
+from robotrl.errors import UserError
+from robotrl.files import write_atomically
+from robotrl.policies.frozen import Digest, load_frozen, pack_frozen
+from robotrl.policies.tensor_files import all_finite, pack_tensors, read_tensors
+from robotrl.spec import Array, Observation, TaskSpec
+
+FORMAT = 1
+FILE_NAME = "classifier.safetensors"
+_HIDDEN = (64, 64)
+_CURE = "Copy its folder again, or fit another with `robotrl reward train`."
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A success is `run` frames in a row whose probability is at least `threshold`."""
+
+    threshold: Annotated[float, msgspec.Meta(gt=0, le=1)]
+    run: Annotated[int, msgspec.Meta(ge=1)]
+
+    def first_success(self, probabilities: Array) -> int | None:
+        streak = 0
+        for index, probability in enumerate(probabilities.tolist()):
+            streak = streak + 1 if probability >= self.threshold else 0
+            if streak >= self.run:
+                return index
+        return None
+
+
+class _Note(msgspec.Struct):
+    spec: TaskSpec
+    eyes: EyesArchitecture
+    rule: Rule
+    frozen: Digest | None
+
+
+class Classifier(nn.Module):
+    def __init__(self, spec: TaskSpec, eyes: EyesArchitecture) -> None:
+        """`spec` lists only the observations that it looks at."""
+        super().__init__()
+        self.spec, self._architecture, self.rule = spec, eyes, Rule(0.5, 1)
+        self.eyes = Eyes(spec, eyes) if cameras(spec) else None
+        self.normaliser = Normaliser(spec.vector_size("policy"))
+        inputs = spec.vector_size("policy") + (self.eyes.size if self.eyes else 0)
+        self.network = Mlp(inputs, _HIDDEN, 1, layer_norm=True)
+
+    @property
+    def trunk(self) -> nn.Module | None:
+        return self.eyes.trunk if self.eyes else None
+
+    def forward(self, vectors: Tensor, images: Mapping[str, Tensor]) -> Tensor:
+        """Logits. Each image is (count, 1, height, width, channels): frames, or their frozen features."""
+        parts = [self.normaliser(vectors.to(self.normaliser.mean.device))]
+        if self.eyes:
+            moved = {key: self.eyes.through_trunk(x.to(parts[0].device)) for key, x in images.items()}
+            parts.append(self.eyes(moved))
+        return self.network(torch.cat(parts, dim=-1)).squeeze(-1)
+
+    def vector(self, observation: Observation) -> Array:
+        parts = [np.ravel(observation[entry.key]) for entry in self.spec.vectors("policy")]
+        return np.concatenate([np.zeros(0), *parts], dtype=np.float32)
+
+    @torch.inference_mode()
+    def probability(self, observation: Observation) -> float:
+        images = {
+            c.key: torch.from_numpy(np.array(observation[c.key]))[None, None] for c in cameras(self.spec)
+        }
+        # An observation that is not finite is no success.
+        return float(self(torch.from_numpy(self.vector(observation))[None], images).sigmoid().nan_to_num(0))
+
+    def misfit(self, spec: TaskSpec) -> str | None:
+        """How what it would be shown differs from what it has learned from."""
+        keys = [entry.key for entry in self.spec.observations]
+        shown = [entry.key for entry in spec.observations if entry.role == "policy"]
+        if missing := [key for key in keys if key not in shown]:
+            return f"it looks at {', '.join(missing)}, which the task does not show"
+        theirs = looking_at(spec, keys)
+        same = {"name": theirs.name, "observations": theirs.observations, "details": theirs.details}
+        return self.spec.difference(dataclasses.replace(self.spec, **same))  # type: ignore[arg-type]
+
+    def write(self, folder: Path) -> None:
+        frozen = pack_frozen(self.trunk) if self.trunk else None
+        if frozen:
+            frozen.write(folder)
+        note = _Note(self.spec, self._architecture, self.rule, frozen.digest if frozen else None)
+        write_atomically(
+            folder / FILE_NAME, pack_tensors(self.state_dict(), msgspec.to_builtins(note), FORMAT)
+        )
+
+
+def looking_at(spec: TaskSpec, keys: list[str]) -> TaskSpec:
+    """The task with only those observations, and only the settings that change what its cameras show."""
+    entries = tuple(entry for entry in spec.observations if entry.key in keys)
+    crops = {
+        name: value for name, value in spec.details.items() if name in [f"cameras.{key}.crop" for key in keys]
+    }
+    return dataclasses.replace(spec, observations=entries, details=crops)
+
+
+def read_classifier(folder: str | Path) -> Classifier:
+    path = Path(folder).expanduser()
+    path = path if path.is_file() else path / FILE_NAME
+    if not path.is_file():
+        raise UserError(f"{folder} holds no classifier. Name the --out of `robotrl reward train`.")
+    weights, values = read_tensors(path, "classifier", FORMAT, _CURE)
+    try:
+        note = msgspec.convert(values, _Note)
+        classifier = Classifier(note.spec, note.eyes)
+        classifier.load_state_dict(weights)
+    except (msgspec.ValidationError, RuntimeError):
+        raise UserError(f"{path} is not a classifier. {_CURE}") from None
+    if not all_finite(weights):
+        raise UserError(f"{path} holds weights that are not finite. {_CURE}")
+    if classifier.trunk:
+        load_frozen(classifier.trunk, path.parent, note.frozen, _CURE)
+    classifier.rule = note.rule
+    return classifier

@@ -1,0 +1,87 @@
+"""`reward train`: from folders of episodes to a classifier and its report."""
+
+import json
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from robotrl.agents.eyes import EyesArchitecture
+from robotrl.agents.images import cameras
+from robotrl.data.store import EpisodeStore
+from robotrl.errors import UserError, choices_hint
+from robotrl.files import lock_folder, write_atomically
+from robotrl.messages import say
+from robotrl.odds import wilson_interval
+from robotrl.rewards.classifier import Classifier, looking_at
+from robotrl.rewards.examples import gather, split
+from robotrl.rewards.fitting import choose_rule, errors, fit, probabilities
+from robotrl.rewards.mistakes import draw_mistakes, worst_mistakes
+from robotrl.spec import TaskSpec
+
+
+def train_classifier(
+    folders: list[str],
+    out: Path,
+    *,
+    eyes: EyesArchitecture,
+    weights: str,
+    inputs: list[str] | None,
+    updates: int,
+    seed: int,
+    device: torch.device,
+) -> dict[str, Any]:
+    rng = np.random.default_rng(seed)
+    with ExitStack() as stack:
+        stack.enter_context(lock_folder(out, "pass another --out"))
+        # A store that was named twice, or copied, would put one episode on both sides of the split.
+        stores = list({s.id: s for s in (stack.enter_context(EpisodeStore(f)) for f in folders)}.values())
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            classifier = Classifier(_inputs(stores[0].spec, inputs), eyes)
+        for store in stores:
+            if misfit := classifier.misfit(store.spec):
+                raise UserError(
+                    f"{store.folder} holds another task than {stores[0].folder}: {misfit}. Leave it out."
+                )
+        if classifier.eyes and classifier.eyes.trunk:
+            classifier.eyes.trunk.load(weights, "--weights")
+        examples = gather(stores, classifier)
+        fitting, tuning, held_out = split(examples, rng)
+        if all(example.succeeds for example in examples):
+            say("warning: no episode fails. A policy will find failures that pass for success. Record some.")
+        fit(classifier.to(device), fitting, updates, rng)
+        tuned, tested = ([(e, probabilities(classifier, e)) for e in part] for part in (tuning, held_out))
+        rule = classifier.rule = choose_rule(tuned)
+        (false, missed), mistakes = errors(rule, tested), worst_mistakes(tuned + tested)
+        report = {
+            "classifier": str(out),
+            "threshold": rule.threshold,
+            "consecutive_frames": rule.run,
+            "fitted_episodes": len(fitting),
+            "tuning_episodes": len(tuning),
+            "held_out_episodes": len(held_out),
+            "held_out_successes": sum(example.succeeds for example in held_out),
+            "false_successes": false,
+            "false_successes_per_episode": false / len(held_out),
+            "false_success_interval": list(wilson_interval(false, len(held_out))),
+            "missed_successes": missed,
+            "worst_frames": [mistake.values() for mistake in mistakes],
+            "picture": str(out / "mistakes.png") if cameras(classifier.spec) else None,
+        }
+        classifier.write(out)
+        write_atomically(out / "report.json", json.dumps(report, indent=2).encode() + b"\n")
+        if report["picture"]:
+            draw_mistakes(mistakes, rule.threshold, out / "mistakes.png")
+        return report
+
+
+def _inputs(spec: TaskSpec, keys: list[str] | None) -> TaskSpec:
+    shown = [entry.key for entry in spec.observations if entry.role == "policy"]
+    for key in keys or ():
+        if key not in shown:
+            raise UserError(f"--inputs {key} is nothing that the policy sees. {choices_hint(key, shown)}")
+    # With no resets, what counts as a success depends on whose turn it is.
+    return looking_at(spec, [*keys, "direction"] if keys else shown)

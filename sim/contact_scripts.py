@@ -1,0 +1,88 @@
+"""How the scripted operator inserts a peg, pushes a cube, and carries one to a bin."""
+
+import math
+
+import numpy as np
+
+from robotrl.arms.contracts import Gripper
+from robotrl.spec import Observation, TaskSpec
+from robotrl_sim.scripts import PickCubeScript, Plan
+from robotrl_sim.tasks.peg_insert import DEPTH_M
+from robotrl_sim.tasks.pick_cube import CUBE_SIZE_M, LIFT_M
+
+
+class PegInsertScript:
+    """Straighten the peg, come down a funnel, and press."""
+
+    # The tip's height above the hole, by its sideways distance from it.
+    FUNNEL_M = ((0.001, 0.0025, 0.02), (-0.01, 0.003, 0.012))
+    ENTERED_M = 0.003
+
+    def __init__(self, spec: TaskSpec) -> None:
+        self._metres_per_rad = spec.details["step_m"] / spec.details["step_rad"]
+
+    def plan(self, observation: Observation) -> Plan:
+        x, y, depth = observation["hole_offset"].tolist()
+        turn, aside = -observation["tool_rotation"], math.hypot(x, y)
+        remaining_m = DEPTH_M - depth + 2 * aside + math.hypot(*turn) * self._metres_per_rad
+        if depth > self.ENTERED_M:
+            inside = aside < self.FUNNEL_M[0][1]
+            return Plan(remaining_m, np.array([x, y, -DEPTH_M] if inside else [0, 0, DEPTH_M]), turn)
+        return Plan(remaining_m, np.array([x, y, np.interp(aside, *self.FUNNEL_M) + depth]), turn)
+
+
+class PushCubeScript:
+    """Get behind the cube, over it if it is in the way, and push along the line to the target."""
+
+    BEHIND_M = 0.052
+    TOUCHING_M = 0.03
+    ABOVE_M = 0.035  # the tip, over the cube's centre
+    LANE_M = 0.018
+    PUSH_M = 0.018
+
+    def __init__(self, spec: TaskSpec) -> None:
+        pass
+
+    def plan(self, observation: Observation) -> Plan:
+        cube, height = observation["cube_offset"][:2], -float(observation["cube_offset"][2])
+        left_m = max(math.hypot(*observation["target_offset"]), 1e-6)
+        along = observation["target_offset"] / left_m
+        behind_m = float(cube @ along)
+        aside, approach = cube - behind_m * along, cube - self.BEHIND_M * along
+        in_lane = behind_m > self.TOUCHING_M / 2 and math.hypot(*aside) < self.LANE_M
+        remaining_m = 2 * left_m + math.hypot(*(cube - self.TOUCHING_M * along)) + abs(height)
+        if in_lane and height < CUBE_SIZE_M / 4:
+            return Plan(remaining_m, np.array([*(self.PUSH_M * along + aside), -height]))
+        if in_lane and behind_m > self.BEHIND_M - 0.008:
+            return Plan(remaining_m, np.array([*approach, -height]))
+        if height < self.ABOVE_M - 0.008 and behind_m < self.TOUCHING_M:
+            return Plan(remaining_m, np.array([0, 0, self.ABOVE_M - height]))
+        keep = self.ABOVE_M if behind_m < self.TOUCHING_M else height
+        return Plan(remaining_m, np.array([*approach, keep - height]))
+
+
+class BinRelocateScript:
+    """Pick the cube up as in `pick_cube`, carry it over the walls, set it down, and let go."""
+
+    # The cube's height above its place, by its sideways distance from it.
+    ARCH_M = ((0.025, 0.06), (-0.01, 0.04))
+    CLEAR_M = 0.02
+    RELEASE_WITHIN_M = (0.045, 0.006)  # sideways, and in height
+
+    def __init__(self, spec: TaskSpec) -> None:
+        self._pick = PickCubeScript(spec)
+
+    def plan(self, observation: Observation) -> Plan:
+        x, y, z = observation["bin_offset"].tolist()
+        aside, height, pick = math.hypot(x, y), -z, self._pick.plan(observation)
+        width = float(observation["gripper_width"][0])
+        opening_m = self._pick.OPEN_WIDTH_M - width
+        if aside < self.RELEASE_WITHIN_M[0] and height < self.RELEASE_WITHIN_M[1]:
+            return Plan(opening_m, np.zeros(3), gripper=Gripper.OPEN)
+        # Picking ends with a plan to lift.
+        if pick.shift_m[2] < LIFT_M:
+            return Plan(pick.remaining_m + 2 * aside, pick.shift_m, gripper=pick.gripper)
+        rise = float(np.interp(aside, *self.ARCH_M)) - height
+        over_walls = height > self.CLEAR_M or aside < self.ARCH_M[0][1]
+        shift = np.array([x, y, 2 * rise] if over_walls else [0, 0, rise])
+        return Plan(opening_m + 2 * aside + abs(rise), shift, gripper=Gripper.CLOSE)

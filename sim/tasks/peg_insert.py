@@ -1,0 +1,73 @@
+"""Put a square peg into a hole that only the cameras and the wrench give away."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, cast
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from robotrl.arms.contracts import Props, Robot, RobotSettings
+from robotrl.arms.env import ArmEnv
+from robotrl.arms.needs import Workspace
+from robotrl.arms.settings import ArmTaskSettings, PoseSettings
+from robotrl.config.settings import NonNegative, Positive
+from robotrl.spec import ObservationSpec
+from robotrl_controllers.poses import Pose
+from robotrl_sim.tasks.staged import require_room, require_simulator
+
+PEG_WIDTH_M = 0.02
+PEG_REACH_M = 0.05  # from the tool centre point to the tip
+CLEARANCE_M = 0.001  # the hole's width less the peg's
+CHAMFER_M = 0.002
+SOCKET_WIDTH_M = 0.08
+SOCKET_HEIGHT_M = 0.035
+HOLE_LOW_M = (0.48, -0.02)
+HOLE_HIGH_M = (0.52, 0.02)
+DEPTH_M = 0.02  # of a success
+
+
+@dataclass(frozen=True)
+class PegInsertSettings(ArmTaskSettings):
+    step_m: Positive = 0.01
+    step_rad: Positive = 0.03
+    workspace: Workspace | None = Workspace((0.46, -0.04, 0.05), (0.54, 0.04, 0.15), (0, 1, 0, 0), 0.15)  # noqa: RUF009
+    reset_pose: PoseSettings | None = PoseSettings((0.5, 0.0, 0.125))  # noqa: RUF009
+    reset_spread_rad: NonNegative = 0.05
+    pixels: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        mouth = SOCKET_HEIGHT_M + PEG_REACH_M
+        require_room(self, [*HOLE_LOW_M, mouth - DEPTH_M], [*HOLE_HIGH_M, mouth], "the hole")
+
+    def build(self, robot: RobotSettings) -> ArmEnv:
+        require_simulator(PegInsert.name, robot)
+        return ArmEnv(PegInsert(), self, robot)
+
+
+class PegInsert:
+    name = "peg_insert"
+    rotation = True
+    gripper = False
+    observe_wrench = True
+    objects: tuple[str, ...] = ("peg", "socket")
+    # From the peg's tip to the middle of the hole's mouth. Not even a critic sees it.
+    observations: tuple[ObservationSpec, ...] = (ObservationSpec("hole_offset", (3,), role="logged"),)
+
+    def __init__(self) -> None:
+        self.details: dict[str, Any] = {}
+
+    def start(self, robot: Robot, tool: Pose, rng: np.random.Generator) -> None:
+        cast(Props, robot).place_object("socket", Pose.of([*rng.uniform(HOLE_LOW_M, HOLE_HIGH_M), 0]))
+
+    def observe(self, robot: Robot, tool: Pose) -> tuple[Mapping[str, ArrayLike], bool]:
+        mouth = cast(Props, robot).object_pose("socket").position + np.array([0, 0, SOCKET_HEIGHT_M])
+        offset = mouth - tip_of_peg(tool)
+        return {"hole_offset": offset}, bool(offset[2] >= DEPTH_M and np.abs(offset[:2]).max() < PEG_WIDTH_M)
+
+
+def tip_of_peg(tool: Pose) -> np.ndarray:
+    w, x, y, z = tool.quaternion
+    along = np.array([2 * (x * z + w * y), 2 * (y * z - w * x), 1 - 2 * (x * x + y * y)])
+    return tool.position + PEG_REACH_M * along

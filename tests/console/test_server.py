@@ -1,0 +1,106 @@
+"""The console's server and its desk, without a browser."""
+
+import json
+from contextlib import closing
+
+import numpy as np
+import pytest
+
+from robotrl.acting import desk as desks
+from robotrl.acting.desk import Desk
+from robotrl.console import board as boards
+from robotrl.console.board import Board
+from robotrl.console.server import MAX_BODY_BYTES, ConsoleServer
+from robotrl.contracts import OperatorInput
+from robotrl.data.records import End
+from robotrl.data.tally import Tally
+from robotrl.errors import UserError
+from support.console import Visitor
+from support.stamps import SPEC, episode_id, stamped
+
+PAUSE = json.dumps({"type": "press", "button": "pause"})
+
+
+def add_episode(tally, number, success=True):
+    for event in (*(stamped(number, position) for position in range(4)), End("time_limit", success)):
+        tally.add(episode_id(number), event)
+
+
+@pytest.fixture
+def served():
+    tally, desk = Tally(SPEC), Desk(clock=lambda: 0.0)
+    with closing(ConsoleServer(Board("actor", SPEC, tally, None, None), desk, None)) as server:
+        add_episode(tally, 1)
+        add_episode(tally, 2, success=None)
+        yield Visitor(server.url), desk, server
+
+
+def test_it_listens_on_loopback_and_names_a_port_that_is_taken(served):
+    host, port = served[2].server_address
+    assert host == "127.0.0.1"
+    with pytest.raises(UserError, match=f"port {port}.*console_port"):
+        ConsoleServer(Board("actor", SPEC, Tally(SPEC), None, None), Desk(), port)
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"Authorization": None},
+        {"Authorization": "Bearer wrong"},
+        {"Authorization": "Bearer é"},
+        {"Origin": "http://example.test"},
+        {"Origin": "http://127.0.0.1:1"},
+        {"Origin": "null"},
+        {"Host": "example.test"},
+        {"Host": "127.0.0.1.example.test", "Origin": "http://127.0.0.1.example.test"},
+    ],
+    ids=str,
+)
+def test_a_request_without_the_token_or_from_another_origin_is_refused(served, headers):
+    visitor, desk, _ = served
+    for path, body in (("/", None), ("/api/state", None), ("/api/picture", None), ("/api/order", PAUSE)):
+        assert visitor.request(path, body, **headers)[0] == 403
+    assert not desk.paused
+
+
+def test_the_token_in_the_address_opens_only_the_page_and_a_tunnel_works(served):
+    visitor, desk, _ = served
+    assert visitor.request(f"/?token={visitor.token}", Authorization=None)[0] == 200
+    assert visitor.request(f"/api/order?token={visitor.token}", PAUSE, Authorization=None)[0] == 403
+    assert visitor.request("/api/order", PAUSE, Host="localhost:9", Origin="http://localhost:9")[0] == 200
+    assert desk.paused
+
+
+def test_a_bad_request_gets_a_reason_and_moves_nothing(served):
+    visitor, desk, _ = served
+    assert visitor.order("steer", page="a", action=[1, 1]) == 409
+    assert (visitor.order("takeover", page="a"), visitor.order("takeover", page="b")) == (200, 409)
+    for action in ([1], [2, 0], [float("nan"), 0], "up"):
+        assert visitor.order("steer", page="a", action=action) == 400
+    assert visitor.order("press", button="__init__") == visitor.request("/api/order", "[" * 9999)[0] == 400
+    assert visitor.request("/api/order", "", **{"Content-Length": str(MAX_BODY_BYTES + 1)})[0] == 413
+    assert [visitor.order("judge", episode=number, success=False) for number in (0, 2, 3)] == [404, 409, 404]
+    assert [visitor.request(path)[0] for path in ("/api/timeline?episode=x", "/../server.py")] == [400, 404]
+    assert not desk.merged(OperatorInput()).action.any() and not desk.reviews
+
+
+def test_a_silent_page_loses_its_action_then_pauses_and_cannot_come_back_unasked():
+    now = [0.0]
+    desk = Desk(clock=lambda: now[0])
+    assert desk.take_over("page", 1) and desk.steer("page", np.ones(1))
+    assert desk.merged(OperatorInput()).action == 1 and desk.merged(OperatorInput(np.zeros(1))).action == 0
+    now[0] += 1.1 * desks.STALE_S
+    assert desk.merged(OperatorInput()).action == 0 and desk.blocked() is None
+    now[0] += desks.GONE_S
+    assert not desk.steer("page", np.ones(1)) and desk.blocked() == desks.PAGE_GONE
+    desk.resume()
+    assert desk.blocked() is None and desk.merged(OperatorInput()).action is None
+
+
+def test_with_no_store_only_the_newest_episodes_stay_in_memory(monkeypatch):
+    monkeypatch.setattr(boards, "MEMORY_BYTES", 6000)
+    tally = Tally(SPEC)
+    board = Board("actor", SPEC, tally, None, None)
+    for number in range(1, 6):
+        add_episode(tally, number)
+    assert [len(board.timeline(board.outcome(number))) for number in range(1, 6)] == [0, 0, 0, 4, 4]

@@ -5,18 +5,23 @@
 `robotrl actor` drives the example gantry through the guard process, for a `robotrl learner` that is frozen
 for 4 s in every 8. An empty loop keeps the same schedule at the same time. A step is late when its command
 leaves more than a tenth of a period after its tick. The actor observes 2 ms before the tick, so whatever it
-needs beyond that to run the policy counts.
+needs beyond that to run the policy counts. With --console, the actor's console is asked for all that its
+page asks for, ten times a second.
 """
 
 import argparse
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
+import urllib.request
+from contextlib import suppress
 from pathlib import Path
 
 from robotrl.acting.actor import LATE_SHARE_OF_PERIOD
@@ -53,20 +58,35 @@ def empty_loop(rate_hz: int, actor: subprocess.Popen[bytes], learner: subprocess
     return sum(late) / len(late)
 
 
-def measure(rate_hz: int, seconds: int, folder: Path) -> str:
+def watch_console(log: str) -> None:
+    address, token = re.findall(r"the console is at (\S+)\?token=(\S+)", log)[0]
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    opener.addheaders = [("Authorization", f"Bearer {token}")]
+    with suppress(OSError):  # the actor has ended
+        while True:
+            for path in ("state", "picture", "episodes"):
+                opener.open(f"{address}api/{path}").read()
+            time.sleep(0.1)
+
+
+def measure(rate_hz: int, seconds: int, folder: Path, console: bool) -> str:
     register_gantry(folder)
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     learner = start(folder, "learner", "--bind", address, "run=run", "compile=false", "agent.warmup_steps=5")
     task = ("--config", PLUGIN / "task.yaml", f"task.rate_hz={rate_hz}", f"task.episode_steps={10 * rate_hz}")
-    robot = ("--robot", "gantry", "--enable-motion", "--learner", address)
+    robot = ("--robot", "gantry", "--enable-motion", "--learner", address, f"console={console}")
     actor = start(folder, "actor", *robot, *task, f"steps={rate_hz * seconds}")
     try:
         while actor.poll() is None and "steps |" not in (folder / "actor.log").read_text():
             time.sleep(0.1)
         if actor.poll() is not None:
             sys.exit((folder / "actor.log").read_text())
+        if console:
+            threading.Thread(
+                target=watch_console, args=[(folder / "actor.log").read_text()], daemon=True
+            ).start()
         empty = empty_loop(rate_hz, actor, learner)
     finally:
         for process in (learner, actor):
@@ -86,10 +106,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--rates", type=int, nargs="+", default=[10, 100])
     parser.add_argument("--seconds", type=int, default=60)
+    parser.add_argument("--console", action="store_true")
     arguments = parser.parse_args()
     for rate_hz in arguments.rates:
         with tempfile.TemporaryDirectory() as folder:
-            print(measure(rate_hz, arguments.seconds, Path(folder)), flush=True)
+            print(measure(rate_hz, arguments.seconds, Path(folder), arguments.console), flush=True)
 
 
 if __name__ == "__main__":

@@ -23,7 +23,7 @@ EXPERIMENTS = {
     "dmc_dreamer": (FOUR_TASKS, (100, 101)),
     "pixels_tdmpc2": (("cartpole-balance",), (100,)),
     "pixels_dreamer": (("cartpole-balance",), (100,)),
-    "pick_cube_tdmpc2": (("pick_cube",), (100,)),
+    "pick_cube_tdmpc2": (("pick_cube",), (101,)),
 }
 EARLY_STEPS = 8000
 TIMEOUT_S = 3 * 3600

@@ -11,4 +11,4 @@ agent:
   actor_interval: 1
   pretrain_updates: 1000
   encoder_cloning_weight: 0.1
-steps: 6000
+steps: 4000

@@ -49,7 +49,8 @@ def gather(stores: Sequence[EpisodeStore], classifier: Classifier) -> list[Examp
     judged = [item for item in ended if item[2].labelled or not item[2].by_classifier]
     if unchecked := len(ended) - len(judged):
         say(f"leaving out {unchecked} episodes that only a classifier has judged")
-    examples, room = [], MAX_BYTES
+    examples: list[Example] = []
+    room = MAX_BYTES
     step_bytes = sum(entry.size for entry in classifier.spec.observations)
     for store, number, outcome in sorted(judged, key=lambda item: not item[2].labelled):
         room -= outcome.decisions * step_bytes

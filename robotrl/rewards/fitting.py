@@ -92,7 +92,8 @@ def _views(classifier: Classifier, episodes: list[Array]) -> Array:
     frames = np.concatenate(episodes)
     if classifier.trunk is None:
         return frames[:, None]
-    encoding, parts = CachedFeatures(classifier.spec, classifier.trunk, _CACHED_SHIFTS, None, False), []
+    encoding = CachedFeatures(classifier.spec, classifier.trunk, _CACHED_SHIFTS, None, False)
+    parts: list[Array] = []
     line = ProgressLine(lambda: f"encoded {len(parts) * _CHUNK}/{len(frames)} frames")
     for first in range(0, len(frames), _CHUNK):
         line.refresh()

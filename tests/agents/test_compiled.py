@@ -1,12 +1,24 @@
+import dataclasses
+
 import pytest
 import torch
 
 from robotrl.agents import sparse_matmul
 from robotrl.files import cache_folder
-from support.agents import build_agent, copy_of_state, random_batch
+from robotrl.spec import ObservationSpec
+from support.agents import SPEC, build_agent, copy_of_state, random_batch
 
-# Every branch of the update: subsets of an ensemble, entropy in the target, cloning and a gripper.
-SETTINGS = ("agent.critics=3", "agent.entropy_in_target=true")
+# Every branch of the update: subsets of an ensemble, entropy in the target, cloning, a gripper, a camera.
+SETTINGS = (
+    "agent.critics=3",
+    "agent.entropy_in_target=true",
+    "agent.encoder_cloning_weight=1",
+    "agent.features=8",
+    "agent.convolutions=[[4,4,4]]",
+)
+FILMED = dataclasses.replace(
+    SPEC, observations=(*SPEC.observations, ObservationSpec("view", (8, 8, 3), "uint8"))
+)
 # Large enough for the CPU's sparse kernel, and not a multiple of its blocks.
 WIDE = ("agent.hidden=[128,134]", "agent.batch_size=130")
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -23,7 +35,8 @@ def own_cache(tmp_path_factory):
 def test_compiled_and_eager_updates_agree(device, sizes, capsys):
     device = torch.device(device)
     eager, compiled = (
-        build_agent("rlpd", *SETTINGS, *sizes, device=device, compiled=mode) for mode in (False, True)
+        build_agent("rlpd", *SETTINGS, *sizes, spec=FILMED, device=device, compiled=mode)
+        for mode in (False, True)
     )
     for seed in range(8):
         batch = random_batch(eager, seed).to(device)
@@ -43,7 +56,7 @@ def test_a_second_agent_loads_the_cached_update_and_repeats_it_exactly(capsys):
     states = []
     for _ in range(2):
         capsys.readouterr()
-        agent = build_agent("rlpd", *SETTINGS, *WIDE, compiled=True)
+        agent = build_agent("rlpd", *SETTINGS, *WIDE, spec=FILMED, compiled=True)
         for seed in range(4):
             agent.update(random_batch(agent, seed))
         states.append(copy_of_state(agent))

@@ -11,6 +11,7 @@ import pytest
 import robotrl
 from robotrl.data.records import unseal
 from robotrl.data.spool import Spool
+from robotrl.rewards.classifier import read_classifier
 from support.commands import succeed
 from support.stamps import SPEC, stamped
 
@@ -37,6 +38,35 @@ def test_the_run_verifies_evaluates_exports_and_resumes(expected):
     succeed("eval", "run", "--episodes", 1)
     succeed("export", "run")
     assert "at 40 steps and 85 updates" in succeed("train", "--config", "run/config.yaml", "steps=45").err
+
+
+KINDS = Path(__file__).parents[1] / "fixtures/kinds1"
+
+
+@pytest.mark.parametrize(
+    "agent", ["td3", "tdmpc2", "dreamer", "rlpd-camera", "tdmpc2-camera", "dreamer-camera"]
+)
+def test_every_kind_of_run_acts_as_it_did_and_resumes(agent, tmp_path, monkeypatch):
+    shutil.copytree(KINDS / agent, tmp_path / agent)
+    monkeypatch.chdir(tmp_path)
+    policy, episode = robotrl.load_policy(agent), next(robotrl.open_episodes(agent))
+    # To a planner this young all plans look alike, so rounding would pick one. Its prior acts instead.
+    policy._policy.time_limit_s = 0
+    actions = [
+        policy.act({key: rows[step] for key, rows in episode.observations.items()}) for step in range(3)
+    ]
+    assert np.ravel(actions) == pytest.approx(
+        json.loads((KINDS / "actions.json").read_text())[agent], abs=2e-5
+    )
+    assert "at 12 steps" in succeed("train", "--config", f"{agent}/config.yaml", "steps=14").err
+
+
+def test_a_classifier_and_a_veto_read_as_they_did(tmp_path):
+    shutil.copytree(KINDS / "vetoed", tmp_path / "run")
+    (episode,) = robotrl.open_episodes(tmp_path / "run")
+    assert (episode.end_reason, episode.rewards.sum()) == ("vetoed", 0)
+    classifier, frames = read_classifier(KINDS / "classifier"), episode.observations["view"]
+    assert classifier.probability({"view": frames[0]}) < 0.5 < classifier.probability({"view": frames[-1]})
 
 
 def test_the_spool_still_holds_its_steps(expected):

@@ -13,7 +13,7 @@ from robotrl.agents.eyes import EyesArchitecture
 from robotrl.data.inspection import tally_store
 from robotrl.data.records import Step, seal_label
 from robotrl.data.store import EpisodeStore
-from robotrl.rewards.classifier import Classifier, Rule, read_classifier
+from robotrl.rewards.classifier import Classifier, Rule, looking_at, read_classifier
 from robotrl.rewards.examples import FAILURE, IN_DOUBT, SUCCESS, Example, gather, split
 from robotrl.rewards.fitting import choose_rule, errors
 from support.commands import LAMP, TINY, refusal, succeed
@@ -31,7 +31,7 @@ def example(truth):
 
 
 def constant(spec, logit, folder, run=1):
-    classifier = Classifier(spec, EyesArchitecture())
+    classifier = Classifier(looking_at(spec, ["tool_position"]), EyesArchitecture())
     with torch.no_grad():
         classifier.network.head.weight.zero_()
         classifier.network.head.bias.fill_(logit)

@@ -13,6 +13,7 @@ WORDS = {
     # Every branch of the update and of the planner.
     "tdmpc2": (
         *("agent.critics=3", "agent.dropout=0.1", "agent.uncertainty_penalty=1", "agent.activation=mish"),
+        "agent.prior_penalty=0.1",
         *("agent.horizon=2", "agent.n_step=2", "agent.warmup_steps=0", "agent.iterations=1"),
     ),
     "dreamer": (

@@ -204,6 +204,16 @@ def test_disagreement_is_charged_at_each_planned_step_and_never_in_the_target():
     assert charges == pytest.approx([2 * 2**0.5, 2 * 2**0.5, 0], abs=1e-3)
 
 
+def test_the_prior_penalty_charges_the_squared_distance_from_the_priors_action():
+    latent, rewards = torch.rand(1, 64), []
+    for penalty in (0, 0.5):
+        policy = build(f"agent.prior_penalty={penalty}").policy
+        likeliest = policy.prior(latent, torch.zeros(1, 3))[2]
+        actions = likeliest + torch.tensor([[0, 0, 0], [0.3, -0.4, 0]])
+        rewards.append(Rollout(policy, torch.zeros(2, 3)).advance(latent.repeat(2, 1), actions)[1])
+    assert (rewards[0] - rewards[1]).tolist() == pytest.approx([0, 0.5 * 0.25], abs=1e-6)
+
+
 def test_modem_clones_then_seeds_with_that_policy_and_only_then_plans():
     words = ("agent.modem.clone_updates=60", "agent.warmup_steps=3", "agent.modem.share_updates=4")
     agent = build(*words, "agent.learning_rate=3e-3", demonstrations=True)

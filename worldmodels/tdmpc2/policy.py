@@ -41,7 +41,11 @@ class Rollout:
         following, onward = model.dynamics(inputs), dials["discount"]
         if model.termination is not None:
             onward = onward * (model.termination(following).squeeze(-1) <= 0)
-        return following, self._doubted(model.bins.decode(model.reward(inputs)), inputs), onward
+        reward = self._doubted(model.bins.decode(model.reward(inputs)), inputs)
+        if self.policy.architecture.prior_penalty:
+            likeliest = self.policy.prior(state, torch.zeros_like(action))[2]
+            reward = reward - dials["prior_penalty"] * (action - likeliest).square().sum(-1)
+        return following, reward, onward
 
     def value(self, state: Tensor) -> Tensor:
         model = self.policy.model
@@ -72,6 +76,7 @@ class Tdmpc2Policy(nn.Module):
             temperature=architecture.temperature,
             min_std=architecture.min_std,
             penalty=architecture.uncertainty_penalty,
+            prior_penalty=architecture.prior_penalty,
         )
         self.register_buffer("phase", torch.tensor(UNIFORM))
         self.time_limit_s: float | None = None

@@ -84,6 +84,7 @@ class Tdmpc2Architecture:
     temperature: Positive = 0.5
     min_std: Fraction = 0.05
     uncertainty_penalty: NonNegative = 0.0
+    prior_penalty: NonNegative = 0.0
 
     def __post_init__(self) -> None:
         check_shape(self.hidden, self.bins)

@@ -68,7 +68,13 @@ def test_compiled_and_eager_stages_agree(name, device, capsys):
 def test_dreamer_solves_a_task_that_needs_memory_and_rlpd_cannot(tmp_path):
     task, success = ("task=gym", "task.id=support.world_envs:Recall-v0", "steps=2000"), {}
     sizes = (*WORDS["dreamer"], "agent.hidden=[32]", "agent.batch_size=32", "compile=true")
-    dreamer = ("agent=dreamer", *sizes, "agent.update_ratio=1", "agent.learning_rate=3e-3")
+    dreamer = (
+        "agent=dreamer",
+        *sizes,
+        "agent.update_ratio=1",
+        "agent.learning_rate=3e-3",
+        "agent.reconstruction_weight=1",
+    )
     for name, words in {"dreamer": dreamer, "rlpd": (*TINY, "agent.update_ratio=1")}.items():
         succeed("train", *task, *words, f"run={tmp_path / name}")
         report = succeed("eval", tmp_path / name, "--episodes", 200).out

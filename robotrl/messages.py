@@ -13,6 +13,10 @@ def say(text: str) -> None:
     _write(text, status=False)
 
 
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
 def show_status(text: str) -> None:
     """On a terminal, the next line overwrites this one."""
     _write(text, status=True)

@@ -150,6 +150,8 @@ class TaskSpec:
     def difference(self, other: "TaskSpec") -> str | None:
         """How this spec differs from `other`, as "KEY OURS against THEIRS"; None if data carries over."""
         ours, theirs = self._fingerprint(), other._fingerprint()
+        if bool(self.images) != bool(other.images) and self.name == other.name:
+            return f"task.pixels {bool(self.images)} against {bool(other.images)}"
         for key in ours | theirs:
             if ours.get(key) != theirs.get(key):
                 return f"{key} {ours.get(key)} against {theirs.get(key)}"

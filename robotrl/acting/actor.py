@@ -129,10 +129,10 @@ class Actor:
     def late_steps(self) -> int:
         return self.tally.late_steps
 
-    def confirm(self, outcome: Outcome) -> None:
+    def confirm(self, outcome: Outcome, name: str) -> None:
         """Waits for the operator's word on an episode, which a stop leaves unlabelled."""
         self.review.latest = None
-        self.review.confirm(outcome, self._gate, self.stop)
+        self.review.confirm(outcome, f"did {name} succeed?", self._gate, self.stop)
 
     def _wanted(self, steps: int | None) -> int:
         """How many envs should take the next step: all, but for a run's last few steps."""

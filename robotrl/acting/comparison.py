@@ -20,7 +20,7 @@ from robotrl.data.store import EpisodeStore
 from robotrl.data.tally import Outcome
 from robotrl.errors import UserError
 from robotrl.files import lock_folder
-from robotrl.messages import say
+from robotrl.messages import count, say
 from robotrl.odds import sign_test
 from robotrl.policies.folder import StoredPolicy
 from robotrl.policies.tensor_files import checksum
@@ -66,7 +66,10 @@ def compare(
     for name, stored in policies.items():
         require_fit(stored, spec, name)
     if (turns := getattr(rig.env, "turns", None)) and turns.alternates:
-        raise UserError("with no resets, no two episodes start alike. Set task.turns=forward, or backward.")
+        raise UserError(
+            "comparing, --out and --confirm need starts that repeat, and with no resets none does. "
+            "Set task.turns=forward, or backward."
+        )
     digest = hashlib.sha256(msgspec.json.encode(terms, order="sorted")).hexdigest()[:8]
     folder = Path(out).expanduser() if out else Path("runs") / f"eval-{spec.slug}-{digest}"
     trials = _trials(list(policies), options.seed, episodes)
@@ -97,7 +100,7 @@ def compare(
                     if (outcome := actor.episode()) is None:
                         break
                     if confirm and _counted([outcome], confirm=False):
-                        actor.confirm(outcome)
+                        actor.confirm(outcome, f"episode {len(trials) - len(left) + 1} of {len(trials)}")
                     if _counted([outcome], confirm):
                         del left[0]
         line.finish()
@@ -119,6 +122,11 @@ def _open_store(folder: Path, rig: Rig, terms: Terms) -> EpisodeStore:
             before, used = store.note(_NOTE, Terms), store.record_count() or (folder / "policy").exists()
         if before is None and used:
             raise UserError(f"{folder} holds a run or a recording. Pass another --out.")
+        for name, weights in before.policies.items() if before else ():
+            if terms.policies.get(name, weights) != weights:
+                raise UserError(
+                    f"the weights of {name} have changed since {folder} was begun. Pass another --out."
+                )
         for field in Terms.__struct_fields__ if before else ():
             if getattr(before, field) != getattr(terms, field):
                 raise UserError(
@@ -196,5 +204,9 @@ def describe_comparison(report: dict[str, Any]) -> str:
             f"p = {pair['p_value']:.2g}, {verdict}"
         )
     return "\n".join(
-        [f"{report['episodes']} starts, unassisted", *lines, f"the episodes are in {report['out']}"]
+        [
+            f"unassisted, over {count(report['episodes'], 'start')}",
+            *lines,
+            f"the episodes are in {report['out']}",
+        ]
     )

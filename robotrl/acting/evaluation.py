@@ -14,6 +14,7 @@ from robotrl.config.schema import Options
 from robotrl.console.opening import desk_for, open_console
 from robotrl.data.tally import Outcome
 from robotrl.errors import UserError
+from robotrl.messages import count
 from robotrl.odds import wilson_interval
 from robotrl.policies.folder import StoredPolicy
 from robotrl.progress import ProgressLine, planning_text
@@ -109,9 +110,11 @@ def summarise(outcomes: list[Outcome], rate_hz: float | None = None) -> dict[str
 def describe(result: dict[str, Any]) -> str:
     if not result["episodes"]:
         return "no episode finished"
-    text = "{episodes} episodes: return {return_mean:.2f}, {steps_mean:.1f} steps each".format(**result)
+    text = count(
+        result["episodes"], "episode"
+    ) + ": return {return_mean:.2f}, {steps_mean:.1f} steps each".format(**result)
     for name, value in result.get("measures", {}).items():
-        text += "" if value is None else f", {name} {value:.3g}"
+        text += "" if value is None else f", {name} {value:.3g}".replace("manual_resets", "manual resets")
     if planning := planning_text(result):
         text += f", {planning}"
     if result["cycle_time_s"] is not None:

@@ -29,13 +29,11 @@ class Review:
         while self._desk and self._desk.reviews:
             self._label(*self._desk.reviews.popleft())
 
-    def confirm(self, outcome: Outcome, gate: Gate, stop: Stop) -> None:
+    def confirm(self, outcome: Outcome, question: str, gate: Gate, stop: Stop) -> None:
         if gate.attended:
-            verdict = gate.wait_for_verdict(
-                "did it succeed? Press success or failure.", lambda: outcome.labelled
-            )
+            verdict = gate.wait_for_verdict(f"{question} Press success or failure.", lambda: outcome.labelled)
         else:
-            verdict = _typed_verdict(stop)
+            verdict = _typed_verdict(question, stop)
         if verdict is not None:
             self._label(outcome, verdict)
 
@@ -46,10 +44,10 @@ class Review:
         self._tally.add(record.episode, label)
 
 
-def _typed_verdict(stop: Stop) -> bool | None:
+def _typed_verdict(question: str, stop: Stop) -> bool | None:
     answer = ""
     while answer not in _ANSWERS:
-        say("did it succeed? Type y or n, and Enter.")
+        say(f"{question} Type y or n, and Enter.")
         try:
             with stop.at_once():
                 line = sys.stdin.readline()

@@ -49,7 +49,10 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
     else:
         result = run_policy(arguments, use_steps=False)
     if result["episodes"] < arguments.episodes:
-        say(f"warning: stopped after {result['episodes']} of {arguments.episodes} episodes")
+        noun = "starts" if others else "episodes"
+        say(f"warning: stopped after {result['episodes']} of {arguments.episodes} {noun}")
+        if "out" in result:
+            say(f"The same command resumes {result['out']}.")
         return {**result, "ok": False}
     return result
 
@@ -70,6 +73,7 @@ def run_policy(arguments: argparse.Namespace, *, use_steps: bool) -> dict[str, A
             from robotrl.export.header_policy import acting_by_header
 
             stored = stack.enter_context(acting_by_header(stored, arguments.header, arguments.target))
+            say(f"{arguments.header} acts, and {arguments.policy} only names the task")
         elif arguments.target:
             raise UserError("--target runs an exported header. Name one with --header FILE.")
         video = None

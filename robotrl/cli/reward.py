@@ -3,6 +3,7 @@ from pathlib import Path
 from typing import Any
 
 from robotrl.cli.options import positive, whole
+from robotrl.messages import count
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -50,7 +51,8 @@ def _describe(report: dict[str, Any]) -> str:
     low, high = report["false_success_interval"]
     interval = f"(95% interval {low:.0%} to {high:.0%})"
     lines = [
-        "a success is a probability of {threshold:.0%} or more, in {consecutive_frames} consecutive frame(s)",
+        "a success is a probability of {threshold:.0%} or more, in "
+        + count(report["consecutive_frames"], "consecutive frame"),
         "episodes: {fitted_episodes} fitted on, {tuning_episodes} tuned on, {held_out_episodes} held out",
         "false successes in held-out episodes: {false_successes} of {held_out_episodes} " + interval,
         "missed successes: {missed_successes} of {held_out_successes}",

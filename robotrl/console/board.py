@@ -15,6 +15,7 @@ from robotrl.spec import TaskSpec
 
 TRACE_STEPS = 200
 LISTED_EPISODES = 500
+SHOWN_VALUES = 12  # observations, and numbers of each
 MAX_TIMELINE_STEPS = 1000
 MEMORY_BYTES = 128 << 20  # of episodes, where there is no store
 _EVENT_OVERHEAD_BYTES = 600
@@ -78,6 +79,7 @@ class Board:
             "manual_resets": tally.manual_resets if tally.takes_turns else None,
             "weights": self._version,
             "weight_age_s": None if self._version is None else time.monotonic() - self._version_at,
+            "values": self._values(),
             "trace": list(self._trace),
             **(link._asdict() if link else dict.fromkeys(Link._fields)),
         }
@@ -117,6 +119,16 @@ class Board:
         frames = [x[..., 2::-1] if x.shape[2] >= 3 else x[..., :1].repeat(3, axis=2) for x in frames]
         strip = np.hstack([np.pad(x, ((0, height - len(x)), (0, 0), (0, 0))) for x in frames])
         return cv2.imencode(".png", strip)[1].tobytes()
+
+    def _values(self) -> dict[str, list[float]]:
+        """What a policy with no camera sees."""
+        if self._cameras or (event := self._newest) is None:
+            return {}
+        observation, entries = self._codec.unpack(event.observation), self.spec.vectors("policy")
+        return {
+            e.key: observation[e.key].ravel()[:SHOWN_VALUES].astype(float).tolist()
+            for e in entries[:SHOWN_VALUES]
+        }
 
     def _summary(self, number: int, outcome: Outcome) -> dict[str, Any]:
         assert outcome.end

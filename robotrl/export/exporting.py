@@ -116,8 +116,8 @@ def _header(exportable: Exportable, run: Path, title: str, request: Request) -> 
             usual = recorded
         else:
             say(
-                f"warning: {run} holds {len(recorded or ())} steps, so int8 is calibrated on random "
-                "observations and may saturate on real ones. Export from the whole run, and test with "
+                f"warning: {run} holds under {ENOUGH_TO_CALIBRATE} steps, so int8 is calibrated on random "
+                "observations and may saturate on real ones. Export from a run with more, and test with "
                 "`robotrl eval --header`."
             )
         program = quantise(program, usual)
@@ -189,6 +189,7 @@ def _require_room(request: Request, flash_bytes: int, ram_bytes: int, bound: str
         if limit is not None and needed > limit:
             smaller = "Try --precision int8, or train" if request.precision == "float32" else "Train"
             budget = f"--flash {request.flash_bytes or flash_bytes}" + f" --ram {limit}" * (what == "RAM")
+            budget += " --precision int8" * (request.precision == "int8")
             raise UserError(
                 f"the policy needs {bound}{needed:,} bytes of {what}, and {source} {limit:,}. "
                 f"{smaller} one that fits with `robotrl distill RUN {budget}`."

@@ -28,6 +28,7 @@ class Progress(msgspec.Struct):
     # As JSON text, since its integers have 128 bits.
     sampler_state: str = ""
     rlif: bool = False
+    classifier: str | None = None
 
 
 def write_checkpoint(path: Path, tensors: Mapping[str, Tensor], progress: Progress) -> None:
@@ -53,12 +54,14 @@ def compare_settings(path: Path, before: Progress, now: Progress, fixed: tuple[s
         "seed": before.seed,
         "demos": before.demos,
         "rlif": before.rlif,
+        "classifier": before.classifier,
         **{f"agent.{key}": value for key, value in before.agent.items()},
     }
     new = {
         "seed": now.seed,
         "demos": now.demos,
         "rlif": now.rlif,
+        "classifier": now.classifier,
         **{f"agent.{key}": value for key, value in now.agent.items()},
     }
     changes = []

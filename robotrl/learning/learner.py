@@ -26,20 +26,26 @@ from robotrl.spec import TaskSpec
 
 # The update ratio is measured over this many log intervals.
 _RATIO_WINDOW = 10
+PRETRAINING = "pretraining on the demonstrations"
 
 
 class Learner:
     def __init__(
-        self, config: Config, run: RunFolder, spec: TaskSpec, origin: dict[str, Any], *, durable: bool = True
+        self, config: Config, run: RunFolder, spec: TaskSpec, origin: dict[str, Any], *, acts: bool = False
     ) -> None:
-        """Starts or resumes `run`. Nothing in it changes unless the settings and the data all fit."""
+        """Starts or resumes `run`. Nothing in it changes unless the settings and the data all fit.
+
+        When this process also `acts`, it runs a simulator, whose steps need not outlive a power cut.
+        """
         self._options, self._run, self._origin = config.options, run, origin
         options = config.options
         self._device = choose_device(options.device)
         settings = sized_agent(config, spec, self._device)
         agent_values = {"name": config.name("agent"), **to_values(settings)}
         self._sampler = np.random.default_rng(options.seed)
-        self._progress = Progress(options.seed, agent_values, options.demos, rlif=options.rlif)
+        self._progress = Progress(
+            options.seed, agent_values, options.demos, rlif=options.rlif, classifier=options.classifier
+        )
         self._metrics: Metrics = {}
         self._refused = 0.0
         self._resources = ExitStack()
@@ -59,7 +65,7 @@ class Learner:
                 setup = Setup(spec, options.seed, self._device, compiled, demonstrations is not None)
                 self.agent: Agent = settings.build(setup)
             if run.checkpoint.exists():
-                self._restore(settings.FIXED, demos_given="demos" in config.given)
+                self._restore(settings.FIXED, config.given if acts else config.given | {"classifier"})
             self._experience = Experience(
                 spec,
                 options,
@@ -74,7 +80,7 @@ class Learner:
             values = {key: value for key, value in values.items() if value is not None}
             run.record_settings(values)
             self.store = resources.enter_context(
-                EpisodeStore.for_writing(run.path, spec, origin, durable=durable)
+                EpisodeStore.for_writing(run.path, spec, origin, durable=not acts)
             )
             self._log = MetricsLog(run.metrics, options.wandb, self.store.id, values)
             resources.callback(self._log.close)
@@ -83,6 +89,9 @@ class Learner:
             deque(self._experience.catch_up(self.store), maxlen=0)
             if self.tally.decisions:
                 say(f"resuming {run.path} at {self.tally.env_steps:,} steps and {self.updates:,} updates")
+            if options.rlif:
+                say("rlif: takeovers are the only reward that training sees")
+            self._classified = any(outcome.by_classifier for outcome in self.tally.recent)
             self._marks = deque([(self.tally.decisions, self._online_updates)], maxlen=_RATIO_WINDOW)
             self.save()
             self._resources = resources.pop_all()
@@ -164,15 +173,16 @@ class Learner:
     def _online_updates(self) -> int:
         return self._progress.updates - self._progress.pretrain_updates
 
-    def _restore(self, fixed: tuple[str, ...], *, demos_given: bool) -> None:
+    def _restore(self, fixed: tuple[str, ...], given: frozenset[str]) -> None:
         path = self._run.checkpoint
         tensors, progress = read_checkpoint(path)
         changes = compare_settings(path, progress, self._progress, fixed)
-        if progress.demos and not demos_given:
-            raise UserError(
-                f"{self._run.path} was trained with demos={progress.demos}. Give that again, or "
-                "demos=null to go on without them."
-            )
+        for key, value in {"demos": progress.demos, "classifier": progress.classifier}.items():
+            if value and key not in given:
+                raise UserError(
+                    f"{self._run.path} was trained with {key}={value}. Give that again, or "
+                    f"{key}=null to go on without."
+                )
         for change in changes:
             say(change)
         try:
@@ -183,6 +193,7 @@ class Learner:
             ) from None
         self._sampler.bit_generator.state = json.loads(progress.sampler_state)
         progress.agent, progress.demos = self._progress.agent, self._progress.demos
+        progress.classifier = self._progress.classifier
         # Only a warm-up's burst is still owed: the agent does not act by its model before that is done.
         burst_left = self.agent.schedule.warmup_updates - (progress.updates - progress.pretrain_updates)
         progress.credit = max(progress.credit % 1, min(progress.credit, burst_left))
@@ -195,7 +206,15 @@ class Learner:
             "robot_minutes": self.tally.robot_minutes,
         }
 
+    def _watch_reward_source(self, outcome: Outcome) -> None:
+        """An actor that is restarted without its classifier would quietly earn no reward."""
+        if outcome.by_classifier or (outcome.end and outcome.end.reason == "time_limit"):
+            if self._classified and not outcome.by_classifier:
+                say("warning: episodes now have no classifier's reward. Is classifier=DIR missing?")
+            self._classified = outcome.by_classifier
+
     def _log_episode(self, outcome: Outcome) -> None:
+        self._watch_reward_source(outcome)
         if outcome.decisions and outcome.end and outcome.end.reason not in ("stopped", "paused", "discarded"):
             judged = outcome.end.success is not None
             values = {

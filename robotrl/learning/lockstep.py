@@ -15,8 +15,9 @@ from robotrl.config.schema import Config
 from robotrl.console.board import Link
 from robotrl.console.opening import desk_for, open_console
 from robotrl.data.records import Record
+from robotrl.errors import UserError
 from robotrl.learning.compute import torch_threads
-from robotrl.learning.learner import Learner
+from robotrl.learning.learner import PRETRAINING, Learner
 from robotrl.learning.run_folder import RunFolder
 from robotrl.messages import say
 from robotrl.progress import ProgressLine, progress_text
@@ -39,10 +40,14 @@ def train_in_lockstep(config: Config, rig: Rig) -> Run:
     """`options.run` and `options.steps` are set. Ctrl-C saves, then raises KeyboardInterrupt."""
     options = config.options
     assert options.run is not None and options.steps is not None
+    if options.rlif and not rig.operator and not options.serves_console:
+        raise UserError(
+            "rlif=true learns from takeovers, and nobody could take over. Add teleop=NAME or --console."
+        )
     with (
         torch_threads(options.threads),
         RunFolder(options.run) as run,
-        Learner(config, run, rig.env.spec, rig.origin, durable=False) as learner,
+        Learner(config, run, rig.env.spec, rig.origin, acts=True) as learner,
         stop_on_signals() as stop,
         ExitStack() as console,
     ):
@@ -69,7 +74,9 @@ def train_in_lockstep(config: Config, rig: Rig) -> Run:
         if isinstance(learner.agent.policy, Planning):
             learner.agent.policy.time_limit_s = time_limit_s(options, rig)
         if learner.pretraining:
-            say("pretraining on the demonstrations")
+            say(PRETRAINING)
+            if desk:
+                desk.waiting = PRETRAINING
         learn()
         actor = Actor(
             rig.env,

@@ -49,7 +49,7 @@ class RunFolder:
         if self.checkpoint.exists():
             return None
         if EpisodeStore.exists(self.path):
-            return "a recording (use it with demos=DIR)"
+            return "a distilled policy" if self.policy.exists() else "a recording (use it with demos=DIR)"
         return next((path.name for path in (self.config, self.policy, self.metrics) if path.exists()), None)
 
 

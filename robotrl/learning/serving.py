@@ -14,7 +14,7 @@ from robotrl.data.store import EpisodeStore
 from robotrl.errors import UserError
 from robotrl.learning.compute import choose_device, torch_threads
 from robotrl.learning.experience import open_demonstrations
-from robotrl.learning.learner import Learner
+from robotrl.learning.learner import PRETRAINING, Learner
 from robotrl.learning.run_folder import RunFolder
 from robotrl.link import wire
 from robotrl.link.server import SILENT_S, News, Server
@@ -121,7 +121,7 @@ def _train(
     # Killed at its very end, a learner may still owe an acknowledgement, so its actors get time to return.
     open_until = time.monotonic() + (SILENT_S if _news(learner, steps).finished else 0)
     if learner.pretraining:
-        say("pretraining on the demonstrations")
+        say(PRETRAINING)
     while not stop.is_set() and not failures:
         if desk.reviews:
             outcome, success = desk.reviews.popleft()
@@ -134,6 +134,7 @@ def _train(
             published, publish_at = learner.updates, time.monotonic() + PUBLISH_INTERVAL_S
         learner.save_if_due()
         actors = server.waiting_steps()
+        desk.waiting = PRETRAINING if learner.pretraining else None if actors else "waiting for an actor"
         if actors or updated:
             line.refresh()
         if not updated:

@@ -70,7 +70,7 @@ def test_after_a_kill_the_same_command_runs_only_what_is_missing(policies, tmp_p
     with Process(tmp_path, *words) as first:
         wait_for(lambda: EpisodeStore.exists(tmp_path / "out") and len(outcomes("out")) > 2)
         first.kill()
-    assert "40 starts" in succeed(*words).out
+    assert "over 40 starts" in succeed(*words).out
     trials = [(outcome.seed, outcome.policy) for outcome in outcomes("out")]
     assert len(trials) == len(set(trials)) == 80
 
@@ -88,7 +88,7 @@ def test_what_would_mix_or_mislead_is_refused(policies, tmp_path):
     succeed("eval", *policies, "--episodes", 1, "--out", "out")
     assert "differs in its seed" in refusal("eval", *policies, "--out", "out", "--seed", 1)
     write_policy("run", 7, tmp_path / "good")
-    assert "differs in its policies" in refusal("eval", *policies, "--out", "out")
+    assert "weights of good have changed" in refusal("eval", *policies, "--out", "out")
     assert "holds a run" in refusal("eval", *policies, "--out", "run")
     assert "named twice" in refusal("eval", "good", "good")
     assert "holds no policy" in refusal("eval", "good", "godo")

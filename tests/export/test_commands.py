@@ -88,7 +88,7 @@ def test_a_header_in_closed_loop_returns_what_the_policy_does(pendulum, tmp_path
 
 def test_a_header_of_the_first_release_still_evaluates(tmp_path):
     run = shutil.copytree(HERE.parent / "fixtures/format1/run", tmp_path / "run")
-    assert "1 episodes" in succeed("eval", run, "--header", HERE / "first_release.h", "--episodes", 1).out
+    assert "1 episode:" in succeed("eval", run, "--header", HERE / "first_release.h", "--episodes", 1).out
 
 
 def test_eval_refuses_what_is_not_this_tasks_header(pendulum, tmp_path):

@@ -126,6 +126,16 @@ def test_the_classifier_alone_rewards_and_ends_and_eval_goes_by_the_truth(picks,
     assert blind.observations["tool_position"][-1, 2] + blind.observations["cube_offset"][-1, 2] > 0.15
     succeed("train", "task=pick_cube", *RANDOM, "steps=9", always, f"run={tmp_path / 'run'}")
     assert [e.rewards.tolist() for e in robotrl.open_episodes(tmp_path / "run")] == [[0, 0, 1]] * 3
+    resumed = (
+        "train",
+        "task=pick_cube",
+        *RANDOM,
+        "task.episode_steps=2",
+        "steps=11",
+        f"run={tmp_path / 'run'}",
+    )
+    assert "classifier=null" in refusal(*resumed)
+    assert "no classifier's reward" in succeed(*resumed, "classifier=null").err
     assert "success 0%" in succeed("eval", tmp_path / "run", "--episodes", 1).out
     assert "success 100%" in succeed("eval", tmp_path / "run", "--episodes", 1, always).out
 
@@ -163,4 +173,5 @@ def test_bad_input_is_named(lamp, picks, tmp_path):
     )
     assert "envs=1" in refusal("train", *LAMP, using, "envs=2", run)
     assert "robotrl actor" in refusal("learner", using)
-    assert "rlif=False" in refusal("train", *LAMP, *RANDOM, "rlif=true", f"run={lamp / 'run'}")
+    assert "rlif=False" in refusal("train", *LAMP, *RANDOM, "rlif=true", "--console", f"run={lamp / 'run'}")
+    assert "nobody could take over" in refusal("train", *LAMP, "rlif=true", run)

@@ -211,7 +211,7 @@ def test_imagine_measures_recorded_episodes_and_refuses_those_that_were_trained_
 
 def test_imagine_films_an_image_decoder_and_refuses_an_agent_with_no_model(runs, tmp_path):
     succeed("train", *AGENTS["dreamer"], *slide("top.view"), "steps=12", f"run={tmp_path / 'run'}")
-    assert 'image top.view: better than "nothing changes"' in succeed("imagine", tmp_path / "run").out
+    assert 'camera top.view: better than "nothing changes"' in succeed("imagine", tmp_path / "run").out
     video = cv2.VideoCapture(str(tmp_path / "run/imagine/imagined.mp4"))
     assert video.get(cv2.CAP_PROP_FRAME_COUNT) == 5 and video.read()[1][24:, :256].max() > 200
     assert "learns no model" in refusal("imagine", runs / "random")

@@ -59,6 +59,8 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
             raise UserError("no episode lasts two steps, so there is nothing to predict. Give longer ones.")
         every = (forecasts.Forecast(model, policy, episode) for episode in episodes)
         errors = forecasts.errors_by_horizon(every, arguments.horizon)
+        if (reached := len(errors["reward"]["model"])) < arguments.horizon:
+            say(f"the episodes are only long enough to look {reached} decisions ahead")
         out = Path(arguments.out or Path(arguments.run) / "imagine").expanduser()
         out.mkdir(parents=True, exist_ok=True)
         plot = out / "errors.png"

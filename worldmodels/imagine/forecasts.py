@@ -56,7 +56,7 @@ class DreamerForecaster:
         executed = torch.cat([torch.zeros_like(actions[:1]), actions])
         for action, embedding in zip(executed, self._encoder(vectors, images), strict=True):
             latents.append(tracker(latents[-1], action[None], torch.ones(1, 1), embedding[None], None)[0])
-        truth = {f"image {key}": frames / 255 for key, frames in images.items()}
+        truth = {f"camera {key}": frames / 255 for key, frames in images.items()}
         if self._encoder.vector_size:
             truth["state"] = self._encoder.normaliser(vectors)
         return torch.cat(latents[1:]), truth
@@ -64,7 +64,7 @@ class DreamerForecaster:
     def advance(self, latent: Tensor, action: Tensor) -> tuple[Tensor, Quantities]:
         heads, following = self._policy.heads, self._policy.imagine(latent, action, None)
         decoders = zip(self._encoder.images.keys, heads.images, strict=True)
-        predicted = {f"image {key}": decoder(following) for key, decoder in decoders}
+        predicted = {f"camera {key}": decoder(following) for key, decoder in decoders}
         if heads.vectors is not None:
             predicted["state"] = symexp(heads.vectors(following))
         return following, predicted | {"reward": heads.outcome(following)[0]}

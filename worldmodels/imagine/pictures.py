@@ -29,13 +29,14 @@ def plot_errors(errors: dict[str, dict[str, list[float]]], path: Path) -> None:
         )
         axes.set_title(name, parse_math=False)
         axes.set(xlabel="decisions ahead", ylabel="root mean square error", ylim=0)
+        axes.locator_params(axis="x", integer=True)
         axes.legend()
     figure.savefig(path, dpi=120)
 
 
 def video_frames(forecast: Forecast, horizon: int) -> Iterator[Array]:
     """Clips from starts across the episode. Gives nothing for a model that has no decoder."""
-    names = [name for name in forecast.truth if name == "state" or name.startswith("image ")]
+    names = [name for name in forecast.truth if name == "state" or name.startswith("camera ")]
     stride = max(horizon, forecast.steps // CLIPS)
     for start in range(forecast.first, forecast.steps if names else 0, stride):
         steps = [predicted for _, predicted in forecast.open_loop(torch.tensor([start]), horizon)]

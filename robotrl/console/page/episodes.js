@@ -73,7 +73,8 @@ async function refreshEpisodes() {
 }
 
 async function choose(number) {
-  const steps = await ask(`timeline?episode=${number}`);
+  const steps = await ask(`timeline?episode=${number}`).catch((error) => notice(`No episode: ${error.message}`));
+  if (!steps) return;
   [chosen, timeline] = [number, steps];
   $("playback").hidden = false;
   Object.assign($("scrub"), { max: Math.max(0, steps.length - 1), value: $("scrub").min });
@@ -111,6 +112,8 @@ async function play() {
       scrub.stepUp();
       await Promise.all([showStep(), sleep(1000 / task.decision_hz)]);
     }
+  } catch (error) {
+    notice(`Playback stopped: ${error.message}`);
   } finally {
     if (mine === playbacks) (playing = false), show("play", "Play");
   }

@@ -6,7 +6,16 @@ const count = (number) => number.toLocaleString("en");
 document.title = `${task.task} · robotrl`;
 show("task", task.task);
 show("command", task.command);
-if (!task.cameras.length) $("cameras").textContent = "This task shows the policy no cameras.";
+
+function showValues(values) {
+  const list = element("dl", "", "values");
+  for (const [name, numbers] of Object.entries(values)) {
+    const line = element("dd");
+    line.append(...numbers.map((number) => element("span", number.toFixed(3))));
+    list.append(element("dt", name), line);
+  }
+  $("cameras").replaceChildren(list);
+}
 
 function showStatus(text, tone) {
   show("status", text[0].toUpperCase() + text.slice(1));
@@ -34,11 +43,12 @@ function showState(state) {
   if (state.manual_resets !== null) totals.push(`${state.manual_resets} manual resets`);
   show("totals", totals.join(" · "));
   showSuccess(state);
+  if (!task.cameras.length) showValues(state.values);
 
   const [probabilities, forces, bands] = [0, 1, 2].map((part) => state.trace.map((step) => step[part]));
   show("probability", probabilities.at(-1), percent);
   show("force", forces.at(-1), (newtons) => `${newtons.toFixed(1)} N`);
-  chart($("probability-chart"), [{ values: probabilities, tone: "good" }]);
+  chart($("probability-chart"), [{ values: probabilities, tone: "good" }], { bands });
   chart($("force-chart"), [{ values: forces, tone: "cool", top: Math.max(10, ...forces) }], { bands });
   show("intervened", state.intervention_share, percent);
   show("late", state.late_steps, count);

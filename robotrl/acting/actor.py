@@ -123,6 +123,7 @@ class Actor:
             raise
         finally:
             self._hold()
+        self.review.attend(_IDLE)
         return self._outcomes.popleft() if self._outcomes else None
 
     @property

@@ -100,7 +100,8 @@ class Desk:
         with self._lock:
             taps, self._taps = self._taps, set()
             action = given.action
-            if action is None and self._page:
+            # Also just after the page has gone, so that the policy never gets a step in before the pause.
+            if action is None and (self._page or self._paused == PAGE_GONE):
                 action = self._action * (self._clock() - self._heard_at < STALE_S)
         return dataclasses.replace(given, action=action, **dict.fromkeys(taps, True))  # type: ignore[arg-type]
 

@@ -93,6 +93,7 @@ def test_a_silent_page_loses_its_action_then_pauses_and_cannot_come_back_unasked
     assert desk.merged(OperatorInput()).action == 0 and desk.blocked() is None
     now[0] += desks.GONE_S
     assert not desk.steer("page", np.ones(1)) and desk.blocked() == desks.PAGE_GONE
+    assert desk.merged(OperatorInput()).action == 0
     desk.resume()
     assert desk.blocked() is None and desk.merged(OperatorInput()).action is None
 

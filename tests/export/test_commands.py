@@ -187,8 +187,8 @@ def test_an_image_policy_is_refused_with_the_way_forward(name, pendulum, tmp_pat
         assert "robotrl run" in refusal(command, tmp_path, "--out", tmp_path / "out")
 
 
-def test_every_kind_of_policy_has_an_exporter():
-    assert registry.names("exporter") == registry.names("policy")
+def test_every_kind_of_policy_has_an_exporter_but_the_one_that_always_sees_images():
+    assert {*registry.names("exporter"), "visual"} == set(registry.names("policy"))
 
 
 def test_a_student_fits_its_budget_and_acts_like_its_teacher(pendulum, tmp_path):

@@ -93,6 +93,8 @@ class Dreamer(nn.Module):
         steps = Sequences.of(batch, self.policy.filter.encoder.images.keys)
         noise = self.clockwork.uniform((*steps.follows.shape[:2], self.settings.variables))
         latents, logits, embeddings = self._follow(steps, noise)
+        # Sampling turns a NaN into a class. Put back, it makes every optimiser refuse this batch.
+        latents = latents + 0 * logits.sum()
         before, latents = latents[:-1], latents[1:]
         dreamt = self._dream(latents[-self._starts :].flatten(0, 1))
         metrics = self._behaviour_stage(steps, latents, *dreamt)

@@ -8,7 +8,7 @@ TEST_PACKAGES := git iproute2 libhidapi-hidraw0 libosmesa6 libusb-1.0-0 util-lin
 # For `--target cortex-m4`. What they recommend, a C++ library for every Arm core among it, takes 2 GB.
 ARM_PACKAGES := --no-install-recommends gcc-arm-none-eabi libnewlib-arm-none-eabi qemu-system-arm
 
-.PHONY: demo install test test-setup lint benchmark
+.PHONY: demo install test test-setup test-learning test-rest lint benchmark
 
 demo: install
 	$(BIN)/robotrl demo
@@ -17,7 +17,20 @@ install: $(VENV)/.installed
 	@scripts/system-packages $(RUN_PACKAGES)
 
 test: test-setup
+ifdef ARGS
 	$(BIN)/python -m pytest $(ARGS)
+else
+	@$(MAKE) --no-print-directory --jobs=2 --keep-going --output-sync test-learning test-rest
+endif
+
+# The tests that mostly compile and train get a core of their own.
+LEARNING_TESTS := $(addprefix tests/,agents cli export learning rewards worldmodels)
+
+test-learning:
+	$(BIN)/python -m pytest $(LEARNING_TESTS)
+
+test-rest:
+	$(BIN)/python -m pytest $(addprefix --ignore=,$(LEARNING_TESTS))
 
 test-setup: install $(VENV)/.dev-installed
 	@scripts/system-packages $(TEST_PACKAGES)

@@ -38,7 +38,9 @@ def commands():
 def test_every_documented_command_has_real_flags_and_keys(words):
     arguments = build_parser(words[0]).parse_intermixed_args(words[1:])
     flags = [f"{key}={value}" for key in ("robot", "teleop") if (value := getattr(arguments, key, None))]
-    for job, _ in expand_sweep([*getattr(arguments, "overrides", []), *flags]):
+    # `eval` takes further runs among its settings.
+    settings = [word for word in getattr(arguments, "overrides", []) if "=" in word or words[0] != "eval"]
+    for job, _ in expand_sweep([*settings, *flags]):
         config = compose(job)
         for group in GROUPS:
             try:

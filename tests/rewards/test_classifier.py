@@ -126,6 +126,8 @@ def test_the_classifier_alone_rewards_and_ends_and_eval_goes_by_the_truth(picks,
     assert blind.observations["tool_position"][-1, 2] + blind.observations["cube_offset"][-1, 2] > 0.15
     succeed("train", "task=pick_cube", *RANDOM, "steps=9", always, f"run={tmp_path / 'run'}")
     assert [e.rewards.tolist() for e in robotrl.open_episodes(tmp_path / "run")] == [[0, 0, 1]] * 3
+    assert "success 0%" in succeed("eval", tmp_path / "run", "--episodes", 1).out
+    assert "success 100%" in succeed("eval", tmp_path / "run", "--episodes", 1, always).out
     resumed = (
         "train",
         "task=pick_cube",
@@ -136,8 +138,6 @@ def test_the_classifier_alone_rewards_and_ends_and_eval_goes_by_the_truth(picks,
     )
     assert "classifier=null" in refusal(*resumed)
     assert "no classifier's reward" in succeed(*resumed, "classifier=null").err
-    assert "success 0%" in succeed("eval", tmp_path / "run", "--episodes", 1).out
-    assert "success 100%" in succeed("eval", tmp_path / "run", "--episodes", 1, always).out
 
 
 def test_a_veto_becomes_a_label_and_unchecked_successes_do_not(picks, tmp_path):

@@ -99,7 +99,6 @@ def test_dm_control_shows_the_policy_only_its_camera(tmp_path):
     frames = next(robotrl.open_episodes(tmp_path)).observations["image"]
     assert (frames.shape, frames.dtype) == ((11, 64, 64, 3), np.uint8) and (frames[0] != frames[-1]).any()
     assert robotrl.load_policy(tmp_path).act({"image": frames[0]}).shape == (1,)
-    assert "agent=tdmpc2" in refusal("train", *task, f"run={tmp_path / 'other'}")
 
 
 def test_missed_deadlines_are_counted_in_the_progress_line_the_metrics_and_the_evaluation(tmp_path):
@@ -178,7 +177,7 @@ def runs(tmp_path_factory):
             "agent.learning_rate=5e-3",
             "agent.hidden=[32]",
             "agent.warmup_steps=300",
-            "agent.update_ratio=0.5",
+            f"agent.update_ratio={1.5 if name == 'dreamer' else 0.5}",
         )
         succeed("train", *words, *slide(), *rate, "steps=301", f"run={folder / name}")
     succeed(

@@ -10,6 +10,7 @@ page asks for, ten times a second.
 """
 
 import argparse
+import http.client
 import json
 import os
 import re
@@ -20,7 +21,6 @@ import sys
 import tempfile
 import threading
 import time
-import urllib.request
 from contextlib import suppress
 from pathlib import Path
 
@@ -59,13 +59,13 @@ def empty_loop(rate_hz: int, actor: subprocess.Popen[bytes], learner: subprocess
 
 
 def watch_console(log: str) -> None:
-    address, token = re.findall(r"the console is at (\S+)\?token=(\S+)", log)[0]
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    opener.addheaders = [("Authorization", f"Bearer {token}")]
+    address, token = re.findall(r"the console is at http://(\S+)/\?token=(\S+)", log)[0]
+    connection = http.client.HTTPConnection(address)
     with suppress(OSError):  # the actor has ended
         while True:
             for path in ("state", "picture", "episodes"):
-                opener.open(f"{address}api/{path}").read()
+                connection.request("GET", f"/api/{path}", headers={"Authorization": f"Bearer {token}"})
+                connection.getresponse().read()
             time.sleep(0.1)
 
 

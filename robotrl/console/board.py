@@ -19,6 +19,8 @@ SHOWN_VALUES = 12  # observations, and numbers of each
 MAX_TIMELINE_STEPS = 1000
 MEMORY_BYTES = 128 << 20  # of episodes, where there is no store
 _EVENT_OVERHEAD_BYTES = 600
+# Around each step, while a real robot is observed and its next command is chosen.
+_BUSY_BEFORE_S, _BUSY_AFTER_S = 0.003, 0.0035
 
 
 class Link(NamedTuple):
@@ -43,11 +45,19 @@ class Board:
         self._newest: Start | Step | None = None
         self._trace: deque[tuple[float | None, float | None, bool]] = deque(maxlen=TRACE_STEPS)
         self._version: int | None = None
-        self._version_at = 0.0
+        self._version_at = self._stepped_at = 0.0
         self._kept: dict[bytes, list[Start | Step]] = {}
         event_bytes = sum(e.size * np.dtype(e.dtype).itemsize for e in spec.observations)
         self._room = MEMORY_BYTES // (event_bytes + _EVENT_OVERHEAD_BYTES)
         tally.listener = self._note
+
+    def until_quiet_s(self) -> float:
+        """How long a request should wait, so as not to hold the interpreter when a command is due."""
+        period_s, since_s = 1 / (self.spec.rate_hz or 1), time.monotonic() - self._stepped_at
+        if since_s < _BUSY_AFTER_S:
+            return _BUSY_AFTER_S - since_s
+        due_s = period_s - since_s
+        return due_s + _BUSY_AFTER_S if -_BUSY_AFTER_S < due_s < _BUSY_BEFORE_S else 0.0
 
     def description(self) -> dict[str, Any]:
         spec = self.spec
@@ -158,7 +168,7 @@ class Board:
             self._ended.append(outcome)
         if not isinstance(event, Start | Step):
             return
-        self._newest = event
+        self._newest, self._stepped_at = event, time.monotonic()
         if isinstance(event, Step):
             self._trace.append((event.success_probability, self._tally.force_n(event), event.intervened))
             if event.policy_version != self._version:

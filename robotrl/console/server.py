@@ -6,6 +6,7 @@ import re
 import secrets
 import socketserver
 import threading
+import time
 from collections.abc import Callable
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
@@ -51,6 +52,7 @@ class ConsoleServer(socketserver.ThreadingTCPServer):
     def __init__(self, board: Board, desk: Desk, port: int | None) -> None:
         self.api, self.token, self.closed = Api(board, desk), secrets.token_urlsafe(24), False
         self.page, self.policy = _page()
+        self.until_quiet_s = board.until_quiet_s
         # Importing OpenCV holds the interpreter for a while, so that happens before the robot moves.
         board.picture()
         try:
@@ -77,6 +79,10 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
     timeout = 30
     server: ConsoleServer
+
+    def parse_request(self) -> bool:
+        time.sleep(self.server.until_quiet_s())
+        return super().parse_request()
 
     def do_GET(self) -> None:
         self._answer(self._read)

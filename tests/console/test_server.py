@@ -2,6 +2,7 @@
 
 import json
 from contextlib import closing
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -96,6 +97,17 @@ def test_a_silent_page_loses_its_action_then_pauses_and_cannot_come_back_unasked
     assert desk.merged(OperatorInput()).action == 0
     desk.resume()
     assert desk.blocked() is None and desk.merged(OperatorInput()).action is None
+
+
+def test_requests_wait_out_the_moments_around_a_step(monkeypatch):
+    now, tally = [100.0], Tally(SPEC)
+    monkeypatch.setattr(boards, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    board, waits_ms = Board("actor", SPEC, tally, None, None), []
+    add_episode(tally, 1)
+    for since_ms in (1, 50, 99, 500):
+        now[0] = 100 + since_ms / 1000
+        waits_ms.append(1000 * board.until_quiet_s())
+    assert waits_ms == pytest.approx([2.5, 0, 4.5, 0])
 
 
 def test_with_no_store_only_the_newest_episodes_stay_in_memory(monkeypatch):

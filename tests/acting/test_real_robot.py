@@ -19,9 +19,7 @@ TASK = Path(__file__).parents[2] / "examples/lab_plugin/task.yaml"
 @pytest.fixture
 def toy(tmp_path, monkeypatch):
     toy = Toy(tmp_path, monkeypatch)
-    # The patience of a loaded test machine.
-    watchdog = ("robot.watchdog.stale_s=5", "robot.watchdog.silent_s=20")
-    toy.words = ("--robot", "toy", f"robot.folder={tmp_path}", "--config", TASK, *watchdog)
+    toy.words = (*toy.robot, "--config", TASK)
     return toy
 
 

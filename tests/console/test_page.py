@@ -136,15 +136,8 @@ def test_a_real_arm_is_armed_from_the_page_and_holds_when_the_steering_page_clos
     visit, tmp_path, monkeypatch
 ):
     toy, task = Toy(tmp_path, monkeypatch), Path(__file__).parents[2] / "examples/lab_plugin/task.yaml"
-    robot = (
-        "--robot",
-        "toy",
-        f"robot.folder={tmp_path}",
-        "robot.watchdog.stale_s=5",
-        "robot.watchdog.silent_s=20",
-    )
     words = ("--config", task, "task.episode_steps=9999", "task.step_m=0.001", "--console", "--out", "demos")
-    with Process(tmp_path, "record", *robot, *words) as recorder:
+    with Process(tmp_path, "record", *toy.robot, *words) as recorder:
         page, visitor = visit(console_url(recorder)), Visitor(console_url(recorder))
         expect(page.locator("#status")).to_contain_text("take over")
         steered = lambda: visitor.get("state")["steered"]  # noqa: E731

@@ -109,7 +109,7 @@ def test_missed_deadlines_are_counted_in_the_progress_line_the_metrics_and_the_e
 
 
 def test_a_real_robots_control_period_is_the_deadline(tmp_path, monkeypatch):
-    Toy(tmp_path, monkeypatch)
+    robot = Toy(tmp_path, monkeypatch).robot
     words = ("task=reach", "task.rehearsal=true", "steps=12", f"run={tmp_path / 'run'}")
     succeed("train", *AGENTS["tdmpc2"], *words)
     # A search that no machine finishes in half a period.
@@ -119,13 +119,6 @@ def test_a_real_robots_control_period_is_the_deadline(tmp_path, monkeypatch):
     path.write_text(json.dumps(description))
     calibration_file().parent.mkdir(parents=True, exist_ok=True)
     calibration_file().write_text(TOY_TASK.read_text() + "  episode_steps: 5\n")
-    robot = (
-        "--robot",
-        "toy",
-        f"robot.folder={tmp_path}",
-        "robot.watchdog.stale_s=5",
-        "robot.watchdog.silent_s=20",
-    )
     result = result_of("eval", tmp_path / "run", "--episodes", 1, *robot, "--enable-motion", "compile=false")
     assert result["plans_cut_short"] + result["plans_skipped"] == pytest.approx(1)
 

@@ -4,11 +4,11 @@ PIP := -m pip install --quiet --disable-pip-version-check --constraint constrain
 
 # A C++ compiler for the update and the export, and software OpenGL for video.
 RUN_PACKAGES := g++ libegl1 libegl-mesa0 libgl1 libgl1-mesa-dri
-TEST_PACKAGES := git iproute2 libhidapi-hidraw0 libosmesa6 libusb-1.0-0 util-linux xvfb
+TEST_PACKAGES := git iproute2 mount libhidapi-hidraw0 libosmesa6 libusb-1.0-0 util-linux xvfb
 # For `--target cortex-m4`. What they recommend, a C++ library for every Arm core among it, takes 2 GB.
 ARM_PACKAGES := --no-install-recommends gcc-arm-none-eabi libnewlib-arm-none-eabi qemu-system-arm
 
-.PHONY: demo install test test-setup test-learning test-rest lint benchmark
+.PHONY: demo install test test-setup test-learning test-rest lint faults benchmark
 
 demo: install
 	$(BIN)/robotrl demo
@@ -48,6 +48,9 @@ lint: $(VENV)/.dev-installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+faults: test-setup
+	PYTHONPATH=tests $(BIN)/python -m support.faults --faults 500 $(ARGS)
+
 benchmark: install $(VENV)/.dev-installed .venv-peers/.installed
 	@scripts/system-packages $(ARM_PACKAGES)
 	$(BIN)/python benchmarks/export_kernels.py
@@ -68,7 +71,7 @@ $(VENV)/.installed: pyproject.toml constraints.txt
 
 # franky-sim only lends its FR3 model to a test, so it stays off the import path.
 $(VENV)/.dev-installed: $(VENV)/.installed
-	$(BIN)/python $(PIP) --editable ".[dev,franka,gamepad,realsense,spacemouse]"
+	$(BIN)/python $(PIP) --editable ".[dev,franka,gamepad,ray,realsense,slurm,spacemouse]"
 	$(BIN)/python $(PIP) --no-deps --upgrade --target $(VENV)/peers franky-sim==1.0.4
 	@rm -rf robotrl.egg-info
 	@touch $@

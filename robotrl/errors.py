@@ -8,6 +8,14 @@ class UserError(Exception):
     """Bad input or a missing prerequisite. The message gives the cause and the cure. Exit status 2."""
 
 
+class DiskFull(UserError):
+    """The same write can succeed once there is room, so a long-running command waits instead of ending."""
+
+
+class NewerFormat(UserError):
+    """A file from a later release. It is not damaged, so nothing may replace it."""
+
+
 class CheckFailed(Exception):
     """A check ran and found a problem. Exit status 1."""
 

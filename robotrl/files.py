@@ -1,12 +1,18 @@
 """File handling that survives a kill at any moment."""
 
+import errno
+import fcntl
 import os
-from contextlib import ExitStack, suppress
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import filelock
 
-from robotrl.errors import UserError
+from robotrl.errors import DiskFull, UserError
+from robotrl.mounts import require_locks
 
 
 def write_atomically(path: Path, content: bytes, *, durable: bool = True, mode: int = 0o666) -> None:
@@ -28,7 +34,38 @@ def write_atomically(path: Path, content: bytes, *, durable: bool = True, mode: 
             finally:
                 os.close(folder)
     except OSError as error:
-        raise UserError(f"cannot write {path}: {error.strerror}. Check the path and free space.") from None
+        with suppress(OSError):
+            partial.unlink()
+        raise write_failure(path, error) from None
+
+
+def write_failure(path: Path, error: OSError) -> UserError:
+    kind = DiskFull if error.errno in (errno.ENOSPC, errno.EDQUOT) else UserError
+    return kind(f"cannot write {path}: {error.strerror}. Check the path and free space.")
+
+
+@contextmanager
+def new_folder(path: str | Path) -> Iterator[Path]:
+    """A hidden folder to fill, which gets the name `path` only if the block ends well."""
+    final = Path(path).expanduser().resolve()
+    if final.exists() and not (final.is_dir() and not any(final.iterdir())):
+        raise UserError(f"{path} already exists, and is never overwritten. Name a new folder.")
+    created = [parent for parent in final.parents if not parent.exists()]
+    try:
+        final.parent.mkdir(parents=True, exist_ok=True)
+        holder = Path(tempfile.mkdtemp(prefix=f".{final.name[:64]}.partial-", dir=final.parent))
+    except OSError as error:
+        raise write_failure(final, error) from None
+    try:
+        # mkdtemp's own folder is private, whatever the umask.
+        (partial := holder / "new").mkdir()
+        yield partial
+        partial.replace(final)
+    finally:
+        shutil.rmtree(holder, ignore_errors=True)
+        with suppress(OSError):
+            for parent in created:
+                parent.rmdir()
 
 
 class FolderInUse(UserError):
@@ -37,6 +74,7 @@ class FolderInUse(UserError):
 
 def lock_folder(folder: Path, cure: str) -> ExitStack:
     """Create `folder` and claim it. The system drops the claim when its process dies."""
+    require_locks(folder)
     created = [path for path in (folder, *folder.parents) if not path.exists()]
     lock = filelock.FileLock(folder / ".lock", blocking=False, thread_local=False)
     try:
@@ -50,6 +88,18 @@ def lock_folder(folder: Path, cure: str) -> ExitStack:
     claim.callback(lock.release)
     claim.callback(_remove_if_unused, folder, created)
     return claim
+
+
+def is_claimed(folder: Path) -> bool:
+    """Changes nothing in the folder."""
+    try:
+        with (folder / ".lock").open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except OSError:
+        pass
+    return False
 
 
 def _remove_if_unused(folder: Path, created: list[Path]) -> None:

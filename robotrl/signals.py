@@ -1,12 +1,15 @@
 """Ctrl-C and SIGTERM ask for a clean stop. A second one interrupts whatever is running."""
 
 import math
+import os
 import signal
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+# Names the process that started this one as its worker.
+PARENT_VARIABLE = "ROBOTRL_PARENT"
 _POLL_S = 0.02
 # Wrappers such as `timeout` and `make` pass on a signal that the terminal has already sent.
 _ECHO_S = 0.5
@@ -56,8 +59,19 @@ def stop_on_signals() -> Iterator[Stop]:
     stop = Stop()
     numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
     before = {number: signal.signal(number, stop._handle) for number in numbers}
+    done = threading.Event()
+    if (parent := os.environ.get(PARENT_VARIABLE, "")).isdigit():
+        threading.Thread(target=_follow, args=(int(parent), stop, done), daemon=True).start()
     try:
         yield stop
     finally:
+        done.set()
         for number, handler in before.items():
             signal.signal(number, handler)
+
+
+def _follow(parent: int, stop: Stop, done: threading.Event) -> None:
+    """A worker whose parent was killed must not go on holding its run or its spool."""
+    while not done.wait(0.5):
+        if os.getppid() != parent:
+            return stop.set()

@@ -20,6 +20,8 @@ GRIPPER_THRESHOLD = 0.5
 # A logged number whose key starts with this is one term of the reward for the step that led to it.
 REWARD_TERM = "reward/"
 MAX_OBSERVATION_BYTES = 32 << 20
+MAX_ARRAYS = 1024
+MAX_ACTIONS = 4096
 # The types that an observation may have, with their sizes in bytes.
 DTYPES = {np.dtype(code).name: np.dtype(code).itemsize for code in "?bBhHiIqQefd"}
 
@@ -80,14 +82,22 @@ class TaskSpec:
         bounds = zip(self.action_low, self.action_high, strict=False)
         entries = self.observations
         problem = None
-        if len(set(keys)) < len(keys) or not any(entry.role == "policy" and entry.size for entry in entries):
+        if len(keys) > MAX_ARRAYS or size > MAX_ACTIONS:
+            problem = f"has more than {MAX_ARRAYS} arrays in an observation, or {MAX_ACTIONS} actions"
+        elif len(set(keys)) < len(keys) or not any(
+            entry.role == "policy" and entry.size for entry in entries
+        ):
             problem = "needs distinct observations, at least one for the policy"
-        elif any(entry.dtype not in DTYPES or min(entry.shape, default=0) < 0 for entry in entries):
+        elif any(entry.dtype not in DTYPES or not _is_shape(entry.shape) for entry in entries):
             problem = "has an observation that is not an array of numbers"
         elif sum(entry.size * DTYPES[entry.dtype] for entry in entries) > MAX_OBSERVATION_BYTES:
             problem = f"observes more than {MAX_OBSERVATION_BYTES >> 20} MB a step"
         elif not 0 < size == len(self.action_high) or not all(-1e38 < lo <= hi < 1e38 for lo, hi in bounds):
             problem = "needs finite bounds, low to high, for at least one action"
+        elif self.action_shape is not None and not (
+            _is_shape(self.action_shape) and math.prod(self.action_shape) == size
+        ):
+            problem = "has an action shape that does not fit its bounds"
         elif not set(self.gripper_entries) <= set(range(size)):
             problem = "marks a gripper outside its action"
         elif not all(
@@ -120,6 +130,11 @@ class TaskSpec:
     @property
     def images(self) -> tuple[ObservationSpec, ...]:
         return tuple(entry for entry in self.observations if entry.is_image and entry.role != "logged")
+
+    @property
+    def cameras(self) -> tuple[ObservationSpec, ...]:
+        """The images that the policy sees."""
+        return tuple(entry for entry in self.images if entry.role == "policy")
 
     @cached_property
     def action_bounds(self) -> tuple[Array, Array]:
@@ -169,6 +184,10 @@ class TaskSpec:
             "action bounds": (self.action_low, self.action_high),
             "gripper entries": self.gripper_entries,
         }
+
+
+def _is_shape(shape: tuple[int, ...]) -> bool:
+    return len(shape) <= 32 and all(0 <= length <= MAX_OBSERVATION_BYTES for length in shape)
 
 
 def flatten_keys(nested: Mapping[str, Any]) -> dict[str, Any]:

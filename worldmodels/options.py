@@ -7,7 +7,6 @@ from typing import Annotated, Any, Literal
 import msgspec
 import torch
 
-from robotrl.agents.images import cameras
 from robotrl.agents.mlp_policy import MAX_LAYERS
 from robotrl.config.settings import Count, Fraction, NonNegative, PositiveCount
 from robotrl.errors import UserError
@@ -24,7 +23,7 @@ def choose_preset(size: Size, spec: TaskSpec, device: torch.device, presets: dic
     """`presets` has what each size changes, and under "SIZE pixels" what cameras change further."""
     if size == "auto":
         size = "paper" if device.type == "cuda" else "small"
-    return {"size": size, **presets.get(size, {}), **(presets[f"{size} pixels"] if cameras(spec) else {})}
+    return {"size": size, **presets.get(size, {}), **(presets[f"{size} pixels"] if spec.cameras else {})}
 
 
 def check_shape(hidden: tuple[int, ...], bins: int) -> None:

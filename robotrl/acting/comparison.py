@@ -12,7 +12,7 @@ from robotrl.acting.actor import Actor, Identity
 from robotrl.acting.evaluation import require_fit, summarise
 from robotrl.acting.rig import Rig
 from robotrl.acting.seeds import Seeds
-from robotrl.acting.sinks import writer_for
+from robotrl.acting.sinks import patient, writer_for
 from robotrl.config.schema import Config
 from robotrl.console.opening import desk_for, open_console
 from robotrl.data.inspection import tally_store
@@ -80,7 +80,8 @@ def compare(
             say(f"{folder} already holds {len(trials) - len(left)} episodes. Another --out starts anew.")
         turn, desk = _Turn(trials[0]), desk_for(options, rig)
         line = ProgressLine(lambda: f"finished {len(trials) - len(left)}/{len(trials)} episodes")
-        with closing(writer_for(store.append, spec, real=rig.real)) as writer:
+        commit, queue_s = patient(store.append, stop), config.options.writer_queue_s
+        with closing(writer_for(commit, spec, queue_s, real=rig.real)) as writer:
             actor = Actor(
                 rig.env,
                 lambda: (policies[turn.trial[1]].policy, policies[turn.trial[1]].version),

@@ -7,7 +7,7 @@ from typing import Any
 from robotrl.acting.actor import Actor, Identity
 from robotrl.acting.rig import open_rig
 from robotrl.acting.seeds import Seeds
-from robotrl.acting.sinks import writer_for
+from robotrl.acting.sinks import patient, writer_for
 from robotrl.arms.env import ArmEnv
 from robotrl.config.schema import Config
 from robotrl.console.opening import desk_for, open_console
@@ -35,6 +35,7 @@ def record(
         store = stack.enter_context(
             EpisodeStore.for_writing(folder, rig.env.spec, rig.origin, durable=rig.real)
         )
+        store.require_sound()
         desk = desk_for(config.options, rig)
         if desk and not rig.operator:
             desk.only_operator()
@@ -42,7 +43,8 @@ def record(
         finished = before.finished_episodes
         if finished:
             say(f"{folder} already holds {finished} finished episodes")
-        with closing(writer_for(store.append, rig.env.spec, real=rig.real)) as writer:
+        commit, queue_s = patient(store.append, stop), config.options.writer_queue_s
+        with closing(writer_for(commit, rig.env.spec, queue_s, real=rig.real)) as writer:
             actor = Actor(
                 rig.env,
                 None,

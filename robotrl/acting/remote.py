@@ -9,7 +9,7 @@ from robotrl.acting.actor import Actor, Identity
 from robotrl.acting.planning import prepare_to_act
 from robotrl.acting.rig import Rig
 from robotrl.acting.seeds import Seeds
-from robotrl.acting.sinks import writer_for
+from robotrl.acting.sinks import patient, writer_for
 from robotrl.acting.weights import WeightSwap
 from robotrl.config.schema import Config, Options
 from robotrl.console.board import Link
@@ -30,13 +30,14 @@ _FAREWELL_S = 3.0
 _POLL_S = 0.02
 
 
-def open_spool(folder: str | None, rig: Rig) -> Spool:
+def open_spool(folder: str | None, rig: Rig, limit_gb: float) -> Spool:
     """By default, the task's first spool that no other actor is using."""
+    spec = rig.env.spec
     if folder is not None:
-        return Spool(Path(folder).expanduser(), rig.env.spec, durable=rig.real)
+        return Spool(Path(folder).expanduser(), spec, durable=rig.real, limit_gb=limit_gb)
     for number in itertools.count(1):
         try:
-            return Spool(Path("spools") / f"{rig.env.spec.slug}-{number}", rig.env.spec, durable=rig.real)
+            return Spool(Path("spools") / f"{spec.slug}-{number}", spec, durable=rig.real, limit_gb=limit_gb)
         except FolderInUse:
             continue
     raise AssertionError
@@ -46,7 +47,14 @@ class Uplink:
     """The sink of a remote actor."""
 
     def __init__(
-        self, address: Address, spool: Spool, rig: Rig, options: Options, *, accept_store: bool = False
+        self,
+        address: Address,
+        spool: Spool,
+        rig: Rig,
+        options: Options,
+        stop: Stop,
+        *,
+        accept_store: bool = False,
     ) -> None:
         self._spool, self._real = spool, rig.real
         self._max_lead = MAX_LEAD * (rig.batch.size if rig.batch else 1)
@@ -64,7 +72,9 @@ class Uplink:
             accept_store=accept_store,
             frozen=self.weights,
         )
-        self._writer = writer_for(self._commit, rig.env.spec, real=rig.real)
+        self._writer = writer_for(
+            patient(self._commit, stop), rig.env.spec, options.writer_queue_s, real=rig.real
+        )
 
     def put(self, records: Sequence[Record]) -> None:
         self._writer.put(records)
@@ -76,6 +86,14 @@ class Uplink:
             return self.client.trouble or "waiting for the learner's first policy, which it may be compiling"
         if not self._real and news.backlog + self._spool.pending_steps >= self._max_lead:
             return self.client.trouble or "waiting for the learner to catch up with its updates"
+        oldest = None if self._real else news.oldest_version
+        if (
+            oldest is not None
+            and self.weights.version < oldest + self._spool.pending_steps * news.updates_a_step
+        ):
+            return self.client.trouble or "waiting for newer weights, as the learner's max_staleness asks"
+        if full := self._spool.full():
+            return f"paused until the learner has taken some steps: {full}"
         return self._writer.blocked()
 
     def finished(self) -> bool:
@@ -120,7 +138,7 @@ def act_for_learner(
 ) -> dict[str, float]:
     steps, inherited = config.options.steps, spool.pending_steps
     say(f"spooling to {spool.folder}" + (f", which still holds {inherited} steps" if inherited else ""))
-    with closing(Uplink(address, spool, rig, config.options, accept_store=accept_store)) as uplink:
+    with closing(Uplink(address, spool, rig, config.options, stop, accept_store=accept_store)) as uplink:
 
         def link() -> Link:
             news, sent = uplink.client.news, inherited + actor.tally.decisions

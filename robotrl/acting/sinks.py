@@ -6,13 +6,15 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
-from robotrl.data.records import Record
+from robotrl.data.records import Record, is_step
+from robotrl.errors import DiskFull
+from robotrl.messages import Reminder
+from robotrl.signals import Stop
 from robotrl.spec import TaskSpec
 
-# How far a real robot may run ahead of its disk, and so the most that killing its actor can cost.
-WRITER_QUEUE_S = 1.0
 # A step is handed over just as the next action is being chosen, which must not compete with its commit.
 _YIELD_S = 0.002
+_DISK_RETRY_S = 0.2
 
 
 class Sink(Protocol):
@@ -47,9 +49,11 @@ class DirectWriter:
 class BackgroundWriter:
     """Commits on its own thread, so a real robot never waits for the disk, but pauses if it stalls."""
 
-    def __init__(self, commit: Callable[[Sequence[Record]], object], spec: TaskSpec) -> None:
+    def __init__(self, commit: Callable[[Sequence[Record]], object], spec: TaskSpec, queue_s: float) -> None:
+        """`queue_s` is how far the robot may run ahead of its disk, the step in flight included."""
         self._commit = commit
-        self._limit = max(4, round(WRITER_QUEUE_S * (spec.rate_hz or 0)))
+        # One step is being committed while the next is taken.
+        self._limit = max(2, int(queue_s * (spec.rate_hz or 0) / spec.action_repeat + 1e-9))
         self._queue: queue.SimpleQueue[Sequence[Record] | None] = queue.SimpleQueue()
         self._queued = self._written = 0
         self._failure: Exception | None = None
@@ -57,7 +61,7 @@ class BackgroundWriter:
         self._thread.start()
 
     def put(self, records: Sequence[Record]) -> None:
-        self._queued += len(records)
+        self._queued += sum(map(is_step, records))
         self._queue.put(records)
 
     def blocked(self) -> str | None:
@@ -92,10 +96,28 @@ class BackgroundWriter:
             except Exception as error:
                 self._failure = error
                 return
-            self._written += len(records)
+            self._written += sum(map(is_step, records))
+
+
+def patient(commit: Callable[[Sequence[Record]], object], stop: Stop) -> Callable[[Sequence[Record]], None]:
+    """On a full disk it keeps the records and tries again, until there is room or a stop is asked for."""
+    reminder = Reminder(patience_s=0)
+
+    def keep_trying(records: Sequence[Record]) -> None:
+        while True:
+            try:
+                commit(records)
+            except DiskFull as error:
+                reminder.update(f"paused: {error}")
+                if stop.wait(_DISK_RETRY_S):
+                    raise
+            else:
+                return reminder.update(None)
+
+    return keep_trying
 
 
 def writer_for(
-    commit: Callable[[Sequence[Record]], object], spec: TaskSpec, *, real: bool
+    commit: Callable[[Sequence[Record]], object], spec: TaskSpec, queue_s: float, *, real: bool
 ) -> DirectWriter | BackgroundWriter:
-    return BackgroundWriter(commit, spec) if real else DirectWriter(commit)
+    return BackgroundWriter(commit, spec, queue_s) if real else DirectWriter(commit)

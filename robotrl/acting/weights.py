@@ -31,6 +31,13 @@ class WeightSwap:
     def ready(self) -> bool:
         return self._loaded is not None or self._active is not None
 
+    @property
+    def version(self) -> int:
+        """Of the weights that would take the next step."""
+        with self._handover:
+            newest = self._loaded or self._active
+        return newest[1] if newest else -1
+
     def holds(self, digest: str) -> bool:
         if self._frozen != digest and frozen.holds(self._folder, digest):
             self._frozen = digest

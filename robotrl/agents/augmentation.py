@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from robotrl.agents.eyes import feature_shape
-from robotrl.agents.images import cameras, shifted_stacks
+from robotrl.agents.images import shifted_stacks
 from robotrl.spec import Array, TaskSpec
 
 _SIDE_PER_SHIFT = 32  # 4 pixels of 128
@@ -38,7 +38,7 @@ class CachedFeatures:
     def __init__(
         self, spec: TaskSpec, trunk: nn.Module, shifts: int, pixels: int | None, strong: bool
     ) -> None:
-        self.shapes = {camera.key: feature_shape(camera) for camera in cameras(spec)}
+        self.shapes = {camera.key: feature_shape(camera) for camera in spec.cameras}
         self.shifts, self.strong = 1 if pixels == 0 else shifts, strong
         self._trunk, self._pixels = trunk, pixels
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from robotrl.agents import resnet
-from robotrl.agents.images import Convolution, ImageEncoder, cameras
+from robotrl.agents.images import Convolution, ImageEncoder
 from robotrl.agents.keypoints import KeypointEncoder
 from robotrl.agents.networks import LAYER_NORM_EPSILON
 from robotrl.errors import UserError
@@ -47,7 +47,7 @@ class SpatialPooling(nn.Module):
 class Eyes(nn.Module):
     def __init__(self, spec: TaskSpec, architecture: EyesArchitecture) -> None:
         super().__init__()
-        seen = cameras(spec)
+        seen = spec.cameras
         self.keys = [camera.key for camera in seen]
         self.size = architecture.features * len(seen)
         self.trunk = self.encoder = None

@@ -21,11 +21,6 @@ MAX_CONVOLUTIONS = 8
 MOTION_GAIN = 4.0
 
 
-def cameras(spec: TaskSpec) -> list[ObservationSpec]:
-    """The images that a policy may see."""
-    return [entry for entry in spec.images if entry.role == "policy"]
-
-
 def stack_frames(frames: Tensor, depth: int) -> Tensor:
     """(time + depth - 1, ...) to (time, depth, ...), oldest first."""
     return frames.unfold(0, depth, 1).movedim(-1, 1)
@@ -86,10 +81,10 @@ class ImageEncoder(nn.Module):
 
     def __init__(self, spec: TaskSpec, layers: Sequence[Convolution], depth: int = 1) -> None:
         super().__init__()
-        self.keys = [camera.key for camera in cameras(spec)]
+        self.keys = [camera.key for camera in spec.cameras]
         self.networks = nn.ModuleList()
         self.sizes: list[int] = []
-        for camera in cameras(spec):
+        for camera in spec.cameras:
             height, width = feature_maps(camera, layers)[-1]
             # In a stack, frames are the channels and a row's colours are columns, so nothing is reordered.
             inputs, columns = (depth, camera.shape[2]) if depth > 1 else (camera.shape[2], 1)

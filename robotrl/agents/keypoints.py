@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor, nn
 
-from robotrl.agents.images import Convolution, ImageEncoder, cameras
+from robotrl.agents.images import Convolution, ImageEncoder
 from robotrl.spec import TaskSpec
 
 CONTRAST = 4.0
@@ -30,7 +30,7 @@ class KeypointEncoder(ImageEncoder):
         super().__init__(spec, layers)
         self._depth = depth
         self.networks = nn.ModuleList(nn.Sequential(*list(net.children())[:-1]) for net in self.networks)
-        for network, camera in zip(self.networks, cameras(spec), strict=True):
+        for network, camera in zip(self.networks, spec.cameras, strict=True):
             network.register_buffer("background", torch.zeros(camera.shape))
             for layer in network.modules():
                 if isinstance(layer, nn.Conv2d):

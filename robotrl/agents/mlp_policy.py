@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from robotrl.agents.contracts import State
+from robotrl.agents.eyes import Eyes
 from robotrl.agents.networks import LAYER_NORM_EPSILON, Mlp, Normaliser
 from robotrl.errors import UserError
 from robotrl.spec import GRIPPER_THRESHOLD, Array, Observation, TaskSpec
@@ -71,7 +72,7 @@ class MlpPolicy(nn.Module):
         log_slope = 2 * (math.log(2) - raw - nn.functional.softplus(-2 * raw))
         return self.snap_gripper(raw.tanh()), (log_gaussian - log_slope).sum(-1), mean.tanh()
 
-    def eyes_if_any(self) -> list[nn.Module]:
+    def eyes_if_any(self) -> list[Eyes]:
         return []
 
     def pin_deviation(self, log_std: float) -> None:

@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from robotrl.agents.augmentation import CachedFeatures, recoloured, shifted
 from robotrl.agents.contracts import Setup
 from robotrl.agents.eyes import EyesArchitecture
-from robotrl.agents.images import cameras
 from robotrl.agents.keypoints import KeypointEncoder
 from robotrl.agents.mlp_policy import MlpArchitecture, MlpPolicy
 from robotrl.agents.resnet import DEFAULT_WEIGHTS
@@ -35,7 +34,7 @@ class SightSettings(EyesArchitecture):
 
 
 def build_policy(spec: TaskSpec, architecture: MlpArchitecture, settings: SightSettings) -> MlpPolicy:
-    if not cameras(spec):
+    if not spec.cameras:
         return MlpPolicy(spec, architecture)
     eyes = EyesArchitecture(**{name: getattr(settings, name) for name in FIXED_BY_EYES})
     policy = VisualPolicy(spec, VisualArchitecture(**vars(architecture), eyes=eyes))
@@ -51,7 +50,7 @@ class Sight(nn.Module):
         super().__init__()
         self._settings = settings
         # In a list, since the eyes are already part of the policy.
-        self._eyes = [policy.eyes] if isinstance(policy, VisualPolicy) else []
+        self._eyes = policy.eyes_if_any()
         self.strong = bool(self._eyes) and settings.strong_augmentation
         self._pixels = settings.shift_pixels
         if settings.encoder == "keypoints":

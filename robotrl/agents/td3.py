@@ -11,7 +11,6 @@ import torch
 from torch import Tensor, nn
 
 from robotrl.agents.contracts import Metrics, Schedule, Setup
-from robotrl.agents.images import cameras
 from robotrl.agents.mlp_policy import HistoryLength, MlpArchitecture, Width
 from robotrl.agents.networks import EnsembleMlp, Normaliser
 from robotrl.agents.optimiser import Adam, follow
@@ -74,7 +73,7 @@ class Td3Settings(SightSettings):
             raise UserError("agent.anneal needs a first update and a later one, such as [5000,10000].")
 
     def build(self, setup: Setup) -> "Td3":
-        if self.privileged_only and (cameras(setup.spec) or not self.use_privileged):
+        if self.privileged_only and (setup.spec.cameras or not self.use_privileged):
             raise UserError(
                 "agent.privileged_only needs agent.use_privileged=true, and a task with no cameras, whose "
                 "encoder nothing would train. Set agent.privileged_only=false."

@@ -8,7 +8,7 @@ from torch import nn
 
 from robotrl.agents.contracts import State
 from robotrl.agents.eyes import Eyes, EyesArchitecture
-from robotrl.agents.images import cameras, push_frames
+from robotrl.agents.images import push_frames
 from robotrl.agents.mlp_policy import MlpArchitecture, MlpPolicy
 from robotrl.spec import Array, Observation, TaskSpec
 
@@ -34,10 +34,10 @@ class VisualPolicy(MlpPolicy):
     def prepare(self, device: torch.device) -> None:
         """A convolution's first call is slow, so it is made before the robot moves."""
         self.to(device)
-        blank = {camera.key: np.zeros((1, *camera.shape), np.uint8) for camera in cameras(self.spec)}
+        blank = {camera.key: np.zeros((1, *camera.shape), np.uint8) for camera in self.spec.cameras}
         self._look(blank, self.initial_state(1))
 
-    def eyes_if_any(self) -> list[nn.Module]:
+    def eyes_if_any(self) -> list[Eyes]:
         return [self.eyes]
 
     def initial_state(self, envs: int) -> State:

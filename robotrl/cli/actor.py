@@ -1,8 +1,11 @@
 import argparse
+import json
+import os
 from contextlib import closing
 from typing import Any
 
 from robotrl.cli.options import add_console_flag, add_robot_flags, robot_config
+from robotrl.clusters.jobs import SETTINGS_VARIABLE
 from robotrl.link.address import DEFAULT_ADDRESS, Address
 from robotrl.signals import stop_on_signals
 
@@ -27,7 +30,8 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
         from robotrl.acting.rig import open_rig
         from robotrl.link.connection import keys_for
 
-        config = robot_config(arguments, calibrated_task=True)
+        from_fleet = json.loads(os.environ.get(SETTINGS_VARIABLE, "{}"))
+        config = robot_config(arguments, base=from_fleet, calibrated_task=not from_fleet)
         address = Address.parse(arguments.learner)
         keys_for(address)
         config.resolved("task", "robot", "teleop")
@@ -38,7 +42,7 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
         with (
             torch_threads(config.options.threads),
             open_rig(config, envs=config.options.envs) as rig,
-            closing(open_spool(arguments.spool, rig)) as spool,
+            closing(open_spool(arguments.spool, rig, config.options.spool_gb)) as spool,
         ):
             flags = {"accept_store": arguments.accept_store, "enable_motion": arguments.enable_motion}
             return act_for_learner(config, rig, address, spool, stop, **flags)

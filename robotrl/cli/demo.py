@@ -3,7 +3,6 @@
 import argparse
 import json
 import shlex
-import socket
 import subprocess
 import sys
 import time
@@ -12,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from robotrl.clusters.jobs import free_port
 from robotrl.errors import UserError
 from robotrl.messages import say
 from robotrl.signals import Stop, stop_on_signals
@@ -48,7 +48,7 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
         return chosen + (["--config", arguments.config] if arguments.config else [])
 
     folder = Path(config.options.run or DEFAULT_RUN).expanduser()
-    demos, address, video = folder / "demos", f"127.0.0.1:{_free_port()}", folder / "eval.mp4"
+    demos, address, video = folder / "demos", f"127.0.0.1:{free_port()}", folder / "eval.mp4"
     robot = ["--robot", "sim", "--teleop", "scripted", *words(robot_side=True), f"task={config.name('task')}"]
     learner = [*words(robot_side=False), f"run={folder}", f"demos={demos}", f"steps={config.options.steps}"]
     started = time.monotonic()
@@ -111,9 +111,3 @@ def _started(words: list[Any] | None) -> Iterator[subprocess.Popen[bytes] | None
                 child.wait(timeout=3)
             except subprocess.TimeoutExpired:
                 child.terminate()
-
-
-def _free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])

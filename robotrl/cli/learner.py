@@ -28,9 +28,10 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
 
         refuse_words(
             arguments,
-            ("task", "robot", "teleop", "planning_ms", "classifier"),
+            ("task", "robot", "teleop", "planning_ms", "classifier", "spool_gb", "writer_queue_s"),
             "Give it to `robotrl actor`, which runs the task.",
         )
+        refuse_words(arguments, ("evaluation",), "A learner has no env. Use `robotrl eval RUN` beside it.")
         config = compose(settings_words(arguments), arguments.config)
         folder = config.options.run or DEFAULT_RUN
         options = dataclasses.replace(config.options, run=folder)

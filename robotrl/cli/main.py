@@ -17,6 +17,7 @@ COMMANDS = {
     "train": "train in one process, reproducibly",
     "learner": "store and train on the steps that actors send",
     "actor": "run a robot or a simulator for a learner",
+    "fleet": "run a learner and many simulated actors, here or on Ray",
     "record": "record demonstrations",
     "reward": "fit a success classifier on recorded episodes",
     "eval": "measure a policy unassisted, or compare several",
@@ -24,7 +25,7 @@ COMMANDS = {
     "run": "deploy a policy with no learner",
     "export": "write a policy as one C header, or as ONNX",
     "distill": "train a small policy to act like any other, within a flash budget",
-    "data": "count or verify stored episodes",
+    "data": "inspect, repair, convert and filter stored episodes",
     "pair": "set up keys for a link between two hosts",
     "doctor": "check a robot, its devices and the link, moving nothing",
     "calibrate": "capture a real task's goal, reset pose and workspace",
@@ -53,7 +54,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 0
     as_json = "--json" in words and not {"-h", "--help"} & set(words)
     with _reserved_stdout(as_json) as stdout:
-        status, result = _run(words[0], words[1:])
+        status, result = run_command(words[0], words[1:])
         if as_json:
             print(json.dumps(result or {}), file=stdout)
     return status
@@ -71,7 +72,7 @@ def build_parser(name: str) -> argparse.ArgumentParser:
     return parser
 
 
-def _run(name: str, words: list[str]) -> tuple[int, dict[str, Any] | None]:
+def run_command(name: str, words: list[str]) -> tuple[int, dict[str, Any] | None]:
     try:
         arguments = build_parser(name).parse_intermixed_args(words)
         result = _load(name).run(arguments)

@@ -18,6 +18,8 @@ _LEARNING = (
     "replay",
     "wandb",
     "rlif",
+    "evaluation",
+    "max_staleness",
 )
 
 

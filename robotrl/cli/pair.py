@@ -1,18 +1,31 @@
 import argparse
 from typing import Any
 
+from robotrl.errors import UserError
 from robotrl.messages import say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("token", nargs="*", help="on the robot's host: what the learner's host printed")
     parser.add_argument("--name", help="on the learner's host: what to call this robot host's key")
+    parser.add_argument("--list", action="store_true", help="on the learner's host: name the admitted keys")
+    parser.add_argument("--revoke", metavar="NAME", help="on the learner's host: refuse this key from now on")
 
 
 def run(arguments: argparse.Namespace) -> dict[str, Any]:
     from robotrl.link import keys
 
     folder = keys.keys_folder()
+    if sum(map(bool, (arguments.token or arguments.name, arguments.list, arguments.revoke))) > 1:
+        raise UserError("pair, --list and --revoke are separate commands. Give one.")
+    if arguments.revoke is not None:
+        keys.revoke(arguments.revoke)
+        say(f"revoked {arguments.revoke}. A running learner drops its actors within a second.")
+    if arguments.list or arguments.revoke:
+        names = list(keys.admitted())
+        if arguments.list and not arguments.json:
+            print("\n".join(names) or "no keys")
+        return {"actors": names, "keys": str(folder)}
     if arguments.token:
         keys.accept_token("".join(arguments.token))
         say("paired. Now run `robotrl actor --learner HOST:5555` here.")

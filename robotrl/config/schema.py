@@ -18,6 +18,7 @@ from robotrl.config.settings import (
 )
 from robotrl.errors import UserError
 
+MAX_SOURCES = 8
 GROUPS = ("agent", "task", "robot", "teleop")
 
 
@@ -27,6 +28,16 @@ class ReplaySettings:
 
     capacity: Annotated[int, msgspec.Meta(ge=16, le=1_000_000_000)] = 1_000_000
     memory_gb: Positive = 4.0
+    # By the name of an actor's robot: its weight in the online part of a batch, and its own room in replay.
+    sources: dict[str, NonNegative] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class EvaluationSettings:
+    """During `train`: unassisted episodes from fixed starts, in an env of their own."""
+
+    interval: PositiveCount | None = None  # in steps
+    episodes: PositiveCount = 10
 
 
 @dataclass(frozen=True)
@@ -75,6 +86,12 @@ class Options:
     planning_ms: NonNegative | None = None
     checkpoint_interval_s: Positive = 30.0
     log_interval: PositiveCount = 100
+    evaluation: EvaluationSettings = field(default_factory=EvaluationSettings)
+    # How many updates old a simulated actor's weights may be when its step is stored.
+    max_staleness: Count | None = None
+    spool_gb: Positive = 20.0
+    # How far a real robot may run ahead of its disk, and so the most that killing its actor can cost.
+    writer_queue_s: Positive = 0.2
     replay: ReplaySettings = field(default_factory=ReplaySettings)
     wandb: WandbSettings = field(default_factory=WandbSettings)
 
@@ -85,6 +102,8 @@ class Options:
     def __post_init__(self) -> None:
         if self.rlif and self.curriculum:
             raise UserError("rlif=true leaves no reward for a curriculum to weigh. Set curriculum=null.")
+        if len(self.replay.sources) > MAX_SOURCES:
+            raise UserError(f"replay.sources names more than {MAX_SOURCES} robots. Name fewer.")
         if self.replay.capacity < 4 * self.envs:
             raise UserError(
                 f"replay.capacity={self.replay.capacity} is too small to hold consecutive steps of "

@@ -40,7 +40,7 @@ class Board:
     ) -> None:
         self.command, self.spec = command, spec
         self._tally, self._link, self._store, self._codec = tally, link, store, Codec(spec)
-        self._cameras = [entry for entry in spec.images if entry.role == "policy"]
+        self._cameras = spec.cameras
         self._ended = list(tally.ended.values())
         self._newest: Start | Step | None = None
         self._trace: deque[tuple[float | None, float | None, bool]] = deque(maxlen=TRACE_STEPS)

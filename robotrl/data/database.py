@@ -3,6 +3,7 @@
 import os
 import sqlite3
 import threading
+import zlib
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -11,10 +12,31 @@ from typing import Any
 
 import msgspec
 
-from robotrl.errors import UserError
+from robotrl.errors import DiskFull, NewerFormat, UserError
+from robotrl.mounts import is_networked, require_locks
+
+# Each meta value has a twin under this prefix: its checksum, its length, and a second copy.
+TWIN = "twin/"
+_DAMAGE_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
 
 
 class StorageError(UserError):
+    pass
+
+
+class Damaged(StorageError):
+    def __init__(self, path: Path, what: object) -> None:
+        super().__init__(
+            f"{path} is damaged: {what}. Restore a copy, or save what is intact with "
+            f"`robotrl data repair {path.parent} --out NEW`."
+        )
+
+
+class DatabaseFull(StorageError, DiskFull):
+    pass
+
+
+class NewerDatabase(StorageError, NewerFormat):
     pass
 
 
@@ -23,6 +45,7 @@ class Layout:
     noun: str
     application_id: int
     version: int
+    page_size: int
     schema: str
 
 
@@ -35,17 +58,33 @@ def create_database(path: Path, layout: Layout, meta: dict[str, Any]) -> None:
             stale.unlink(missing_ok=True)
         with closing(sqlite3.connect(partial)) as connection:
             connection.executescript(
-                f"""{layout.schema};
+                f"""PRAGMA page_size = {layout.page_size};
+                {layout.schema};
                 CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL);
                 PRAGMA application_id = {layout.application_id};
                 PRAGMA user_version = {layout.version};"""
             )
             with connection:
-                rows = [(key, msgspec.json.encode(value).decode()) for key, value in meta.items()]
-                connection.executemany("INSERT INTO meta VALUES (?, ?)", rows)
+                for key, value in meta.items():
+                    write_meta(connection, key, value)
         partial.replace(path)
     except (OSError, sqlite3.Error) as error:
         raise StorageError(f"cannot create {path}: {error}. Check the path and free space.") from None
+
+
+def write_meta(connection: sqlite3.Connection, key: str, value: Any) -> None:
+    text = msgspec.json.encode(value)
+    rows = [(key, text.decode()), (TWIN + key, _twin(text).decode())]
+    connection.executemany("INSERT OR REPLACE INTO meta VALUES (?, ?)", rows)
+
+
+def twin_value(twin: bytes) -> bytes | None:
+    """None if the twin is itself damaged."""
+    return twin[16:] if twin == _twin(twin[16:]) else None
+
+
+def _twin(text: bytes) -> bytes:
+    return b"%08x%08x%b" % (zlib.crc32(text), len(text), text)
 
 
 class Database:
@@ -59,6 +98,8 @@ class Database:
         # A closed database has no log, and on read-only media SQLite could not make one.
         frozen = not os.access(path.parent, os.W_OK) and not Path(f"{path}-wal").exists()
         mode = "mode=rw" if writable else "immutable=1" if frozen else "mode=ro"
+        if writable:
+            require_locks(path)
         with self._guarded():
             self._inode = path.stat().st_ino
             self._connection = sqlite3.connect(
@@ -67,7 +108,8 @@ class Database:
         try:
             self._check_format()
             if writable:
-                self.query("PRAGMA journal_mode = WAL")
+                # A write-ahead log is found through shared memory, which two hosts do not have.
+                self.query(f"PRAGMA journal_mode = {'TRUNCATE' if is_networked(path) else 'WAL'}")
                 self.query(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
                 self.query("PRAGMA secure_delete = OFF")
                 self.query(f"PRAGMA journal_size_limit = {64 << 20}")
@@ -89,20 +131,36 @@ class Database:
                 raise StorageError(f"{self.path} was deleted or replaced while in use. Restore it.")
 
     def meta(self, key: str, kind: Any) -> Any:
-        rows = self.query("SELECT value FROM meta WHERE key = ?", key)
+        found = dict(
+            self.query("SELECT key, CAST(value AS BLOB) FROM meta WHERE key IN (?, ?)", key, TWIN + key)
+        )
+        text = found.get(key) or b"null"
+        if twin_value(found.get(TWIN + key) or b"") not in (None, text):
+            raise Damaged(self.path, f"its {key} does not match its checksum")
         try:
-            return msgspec.json.decode(rows[0][0] if rows else "null", type=kind)
-        except (msgspec.DecodeError, UnicodeError, TypeError) as error:
-            raise StorageError(f"{self.path} has a damaged {key} ({error}). Restore a copy.") from None
+            return msgspec.json.decode(text, type=kind)
+        except (msgspec.DecodeError, UnicodeError, UserError, RecursionError) as error:
+            raise Damaged(self.path, f"its {key} does not decode ({error})") from None
 
     def set_meta(self, key: str, value: Any) -> None:
         with self.transaction() as connection:
-            row = (key, msgspec.json.encode(value).decode())
-            connection.execute("INSERT OR REPLACE INTO meta VALUES (?, ?)", row)
+            write_meta(connection, key, value)
+
+    def structure_faults(self) -> list[str]:
+        return [text for (text,) in self.query("PRAGMA integrity_check(20)") if text != "ok"]
+
+    def copy_to(self, path: Path) -> None:
+        """One moment of it, also while another process writes."""
+        with self._guarded(), closing(sqlite3.connect(path)) as copy:
+            self._connection.backup(copy)
+            copy.execute("PRAGMA journal_mode = DELETE")
 
     def close(self) -> None:
         with self._lock:
             self._connection.close()
+
+    def _disk_is_full(self) -> bool:
+        return self.path.exists() and os.statvfs(self.path).f_bavail * 4096 < 1 << 20
 
     def _in_place(self) -> bool:
         try:
@@ -113,10 +171,10 @@ class Database:
     def _check_format(self) -> None:
         layout = self._layout
         if self.query("PRAGMA application_id")[0][0] != layout.application_id:
-            raise StorageError(f"{self.path} is not a robotrl {layout.noun}. Check the path.")
+            raise Damaged(self.path, f"it is not a robotrl {layout.noun}")
         version = self.query("PRAGMA user_version")[0][0]
         if version > layout.version:
-            raise StorageError(
+            raise NewerDatabase(
                 f"{self.path} has {layout.noun} format {version}, but this robotrl reads up to "
                 f"{layout.version}. Upgrade robotrl."
             )
@@ -127,5 +185,10 @@ class Database:
             try:
                 yield
             except (sqlite3.Error, OSError, UnicodeError) as error:
+                code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+                if code == sqlite3.SQLITE_FULL or (code == sqlite3.SQLITE_IOERR and self._disk_is_full()):
+                    raise DatabaseFull(f"the disk of {self.path} is full. Free some space.") from None
+                if code in _DAMAGE_CODES or isinstance(error, UnicodeError):
+                    raise Damaged(self.path, error) from None
                 cure = "Check free space and permissions" if self._writable else "Restore a copy"
                 raise StorageError(f"cannot use {self.path}: {error}. {cure}.") from None

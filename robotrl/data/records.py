@@ -2,7 +2,8 @@
 
 import uuid
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Annotated, Literal
 
 import msgspec
@@ -94,6 +95,7 @@ class DamagedRecord(ValueError):
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Event).decode
+_decode_tag = msgspec.msgpack.Decoder(_Tag).decode
 
 
 def seal(episode: bytes, position: int, event: Event) -> Record:
@@ -106,13 +108,33 @@ def unseal(record: Record) -> Event:
         if record.checksum != _checksum(record.episode, record.position, record.payload):
             raise DamagedRecord("its checksum does not match")
         event: Event = _decode(record.payload)
-    except (msgspec.DecodeError, TypeError, OverflowError, UnicodeError, RecursionError) as error:
+    except (
+        msgspec.DecodeError,
+        TypeError,
+        AttributeError,
+        OverflowError,
+        UnicodeError,
+        RecursionError,
+    ) as error:
         raise DamagedRecord(f"it does not decode ({error})") from None
     return event
 
 
 def seal_label(label: Label) -> Record:
     return seal(uuid.uuid4().bytes, 0, label)
+
+
+def in_batches(records: Iterable[Record]) -> Iterator[list[Record]]:
+    """Small enough to hold in memory, and large enough to commit quickly."""
+    batch, size = [], 0
+    for record in records:
+        batch.append(record)
+        size += len(record.payload)
+        if len(batch) >= 2000 or size >= 8 << 20:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
 
 
 def is_step(record: Record) -> bool:
@@ -125,8 +147,8 @@ def is_label(record: Record) -> bool:
 
 def _type(record: Record) -> str | None:
     try:
-        return msgspec.msgpack.decode(record.payload, type=_Tag).type
-    except (msgspec.DecodeError, UnicodeError, TypeError):
+        return _decode_tag(record.payload).type
+    except (msgspec.DecodeError, UnicodeError, TypeError, RecursionError):
         return None
 
 
@@ -171,20 +193,51 @@ class Codec:
 
     def check(self, record: Record) -> Event:
         """Unseal a record from outside, and refuse one that would poison training."""
+        event = self._fitting(record)
+        if not self.finite([event]):
+            raise DamagedRecord("it holds a value that is not finite")
+        return event
+
+    def check_all(self, records: Sequence[Record]) -> list[Event | DamagedRecord]:
+        """`check` for each, but several times faster while all are sound."""
+        with suppress(DamagedRecord):
+            events = list(map(self._fitting, records))
+            if self.finite(events):
+                return list(events)
+        checked: list[Event | DamagedRecord] = []
+        for record in records:
+            try:
+                checked.append(self.check(record))
+            except DamagedRecord as damage:
+                checked.append(damage)
+        return checked
+
+    def finite(self, events: Sequence[Event]) -> bool:
+        """Whether all that training reads of them is."""
+        observations = [event.observation for event in events if isinstance(event, Start | Step)]
+        steps = [event for event in events if isinstance(event, Step)]
+        numbers = [
+            np.frombuffer(b"".join([parts[index] for parts in observations]), dtype)
+            for index, dtype in self._checked
+        ]
+        numbers.append(unpack_action(b"".join([step.action for step in steps])))
+        numbers.append(np.array([step.reward or 0.0 for step in steps]))
+        return all(map(fits_float32, numbers))
+
+    def _fitting(self, record: Record) -> Event:
         event = unseal(record)
         if isinstance(event, Start | Label) != (record.position == 0):
             raise DamagedRecord("a start or a label must have position 0, and nothing else may")
         if isinstance(event, End | Label):
             return event
-        if [len(part) for part in event.observation] != self._sizes:
+        if list(map(len, event.observation)) != self._sizes:
             raise DamagedRecord("its observation does not fit the task")
-        numbers = [np.frombuffer(event.observation[index], dtype) for index, dtype in self._checked]
-        if isinstance(event, Step):
-            if {len(event.action), len(event.proposal or event.action)} != {self._action_bytes}:
-                raise DamagedRecord("its action does not fit the task")
-            numbers += [unpack_action(event.action), np.array([event.reward or 0.0])]
-        if not all(map(fits_float32, numbers)):
-            raise DamagedRecord("it holds a value that is not finite")
+        if isinstance(event, Step) and not (
+            len(event.action) == len(event.proposal or event.action) == self._action_bytes
+        ):
+            raise DamagedRecord("its action does not fit the task")
+        if isinstance(event, Start) and not 0 <= event.reset_s < 1e9:
+            raise DamagedRecord("its reset took no possible time")
         return event
 
 

@@ -1,6 +1,6 @@
 """Replay: a view of stored episodes in memory, from which windows of steps are sampled."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +9,7 @@ import torch
 from robotrl.data.batch import Batch, Sampling
 from robotrl.data.frames import Frames
 from robotrl.data.records import Codec, End, Event, Label, Start, Step, unpack_action
+from robotrl.data.slots import Online, Ring, SlotSet
 from robotrl.spec import REWARD_TERM, Array, TaskSpec
 
 _BOOKKEEPING_BYTES = 72
@@ -22,34 +23,11 @@ def bytes_per_slot(spec: TaskSpec, action_history: int = 0, terms: int = 0) -> i
     return 4 * numbers + _BOOKKEEPING_BYTES
 
 
-class SlotSet:
-    """A set of slots with constant-time add, remove and draw."""
-
-    def __init__(self, slots: int) -> None:
-        self._members = np.zeros(slots, np.int32)
-        self._rank = np.zeros(slots, np.int32)  # index in `_members` plus one; 0 for a non-member
-        self.size = 0
-
-    def add(self, slot: int) -> None:
-        self._members[self.size] = slot
-        self.size += 1
-        self._rank[slot] = self.size
-
-    def discard(self, slot: int) -> None:
-        if rank := self._rank[slot]:
-            self.size -= 1
-            last = self._members[self.size]
-            self._members[rank - 1], self._rank[last] = last, rank
-            self._rank[slot] = 0
-
-    def draw(self, count: int, rng: np.random.Generator) -> Array:
-        return self._members[rng.integers(self.size, size=count)] if count else self._members[:0]
-
-
-@dataclass
+@dataclass(slots=True)
 class _Tail:
     slot: int
     position: int
+    ring: Ring | None  # a demonstration has none
 
 
 class Replay:
@@ -69,6 +47,7 @@ class Replay:
         *,
         frames: Frames | None = None,
         rlif: bool = False,
+        sources: Mapping[str, float] | None = None,
     ) -> None:
         """`terms` are those of the reward that `term_shares` will weigh.
 
@@ -77,8 +56,7 @@ class Replay:
         """
         self._spec, self._rlif = spec, rlif
         self._codec = Codec(spec)
-        self._capacity, self._pinned = capacity, pinned
-        self._pinned_used = self._ring_used = 0
+        self._pinned, self._pinned_used = pinned, 0
         slots = pinned + capacity
         keys = [entry.key for role in ("policy", "privileged") for entry in spec.vectors(role)]
         self._read_vector = self._codec.reader(keys)
@@ -102,7 +80,8 @@ class Replay:
         self._episode_number = np.zeros(slots, np.int64)
         self._position = np.zeros(slots, np.int32)
         self._tails: dict[int, _Tail] = {}
-        self.demonstrations, self.interventions, self.online = (SlotSet(slots) for _ in range(3))
+        self.demonstrations, self.interventions = SlotSet(slots), SlotSet(slots)
+        self.online = Online(pinned, capacity, sources or {})
         self._demonstration_starts, self._online_starts = SlotSet(slots), SlotSet(slots)
 
     @property
@@ -123,16 +102,18 @@ class Replay:
                 for slot in np.flatnonzero(self._episode_number == number).tolist():
                     self._forget(slot)
             return None
-        slot = self._claim_slot(demonstration)
+        tail = self._tails.get(number)
+        source = event.robot if isinstance(event, Start) else None
+        ring = tail.ring if tail else None if demonstration else self.online.ring(source)
+        slot = self._claim_slot(ring)
         vector = self._write_observation(slot, number, event)
         self._position[slot] = position % _POSITIONS
-        tail = self._tails.get(number)
         # After a gap, a step only gives the observation from which the next one leaves.
-        if isinstance(event, Step) and tail is not None and tail.position == position - 1:
-            self._link(tail.slot, slot, event, demonstration)
+        if isinstance(event, Step) and tail and tail.position == position - 1 and tail.slot != slot:
+            self._link(tail.slot, slot, event, ring)
             if position == 1:
                 (self._demonstration_starts if demonstration else self._online_starts).add(tail.slot)
-        self._tails[number] = _Tail(slot, position)
+        self._tails[number] = _Tail(slot, position, ring)
         return vector
 
     def sample(self, sampling: Sampling, rng: np.random.Generator) -> Batch:
@@ -211,15 +192,17 @@ class Replay:
         )
         return np.concatenate(parts), prior
 
-    def _claim_slot(self, pinned: bool) -> int:
-        if pinned:
+    def _claim_slot(self, ring: Ring | None) -> int:
+        if ring is None:
             assert self._pinned_used < self._pinned, "more demonstration steps than were announced"
             self._pinned_used += 1
             return self._pinned_used - 1
-        slot = self._pinned + self._ring_used % self._capacity
-        self._ring_used += 1
-        if self._ring_used > self._capacity:
+        slot = ring.first + ring.used % ring.capacity
+        ring.used += 1
+        if ring.used > ring.capacity:
             self._forget(slot)
+            self._states[slot] = self._terms[slot] = self._actions[slot] = 0
+            self._rewards[slot] = self._terminated[slot] = self._taught[slot] = 0
             self._previous[self._next[slot]] = self._next[slot]
             owner = int(self._episode_number[slot])
             if owner in self._tails and self._tails[owner].slot == slot:
@@ -233,36 +216,41 @@ class Replay:
             self._rewards[left] = self._terminated[left] = label.success
 
     def _forget(self, slot: int) -> None:
-        for slots in (self.demonstrations, self.interventions, self.online):
-            slots.discard(slot)
-        for slots in (self._demonstration_starts, self._online_starts):
+        self.online.discard(slot)
+        for slots in (
+            self.demonstrations,
+            self.interventions,
+            self._demonstration_starts,
+            self._online_starts,
+        ):
             slots.discard(slot)
 
     def _write_observation(self, slot: int, number: int, event: Start | Step) -> Array:
         vector, size = self._read_vector(event.observation), self._state_size
-        self._states[slot, :size], self._privileged[slot] = vector[:size], vector[size:]
+        self._states[slot, :size] = vector[:size]
+        if len(vector) > size:
+            self._privileged[slot] = vector[size:]
         if self._frames:
             self._frames.put(slot, self._codec.unpack(event.observation))
-        self._states[slot, size:] = self._terms[slot] = 0
-        self._actions[slot] = self._rewards[slot] = self._terminated[slot] = self._taught[slot] = 0
         self._next[slot] = self._previous[slot] = slot
         self._episode_number[slot] = number
         return vector
 
-    def _link(self, slot: int, following: int, step: Step, demonstration: bool) -> None:
+    def _link(self, slot: int, following: int, step: Step, ring: Ring | None) -> None:
         action = self._actions[slot] = self._spec.to_unit_range(unpack_action(step.action))
         if self._action_history:
             first, size = self._state_size, len(action)
             self._states[following, first:-size] = self._states[slot, first + size :]
             self._states[following, -size:] = action
         if not self._rlif:
-            self._terms[slot] = self._read_terms(step.observation)
+            if len(self.term_shares):
+                self._terms[slot] = self._read_terms(step.observation)
             self._rewards[slot] = step.reward or 0.0
             self._terminated[slot] = step.terminated
         elif step.intervened and (before := self._previous[slot]) != slot and not self._taught[before]:
             self._rewards[before] = -1
-        self._taught[slot] = demonstration or step.intervened
+        self._taught[slot] = ring is None or step.intervened
         self._next[slot], self._previous[following] = following, slot
-        (self.demonstrations if demonstration else self.online).add(slot)
-        if step.intervened and not demonstration:
+        (ring.steps if ring else self.demonstrations).add(slot)
+        if step.intervened and ring:
             self.interventions.add(slot)

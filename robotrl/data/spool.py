@@ -1,16 +1,22 @@
 """The actor's own durable queue. A record leaves it only when the learner has stored it."""
 
+import itertools
+import shutil
 import threading
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import closing
 from pathlib import Path
 
 import msgspec
 
-from robotrl.data.database import Database, Layout, create_database
-from robotrl.data.records import Key, Record, is_step
+from robotrl.data.database import Damaged, Database, Layout, create_database, write_meta
+from robotrl.data.records import DamagedRecord, Key, Record, in_batches, is_step, unseal
+from robotrl.data.salvage import salvage
+from robotrl.data.write_log import log_fault
 from robotrl.errors import UserError
 from robotrl.files import lock_folder
+from robotrl.messages import say
 from robotrl.spec import TaskSpec
 
 FILE_NAME = "spool.sqlite"
@@ -18,6 +24,7 @@ LAYOUT = Layout(
     noun="spool",
     application_id=0x52524C53,
     version=1,
+    page_size=4096,
     schema="""
     PRAGMA auto_vacuum = INCREMENTAL;
     CREATE TABLE records (
@@ -31,7 +38,11 @@ LAYOUT = Layout(
     );
     CREATE TABLE rejected (episode BLOB, position INTEGER, checksum INTEGER, payload BLOB)""",
 )
+_INSERT = "INSERT INTO records (episode, position, checksum, is_step, payload) VALUES (?, ?, ?, ?, ?)"
 _SPARE_PAGES = 2048
+_VACUUMED_PAGES = 512
+# Deleting needs room too, so a spool that took the disk's last byte could never empty.
+_DISK_RESERVE_BYTES = 64 << 20
 
 
 class Receipt(msgspec.Struct, frozen=True):
@@ -39,22 +50,21 @@ class Receipt(msgspec.Struct, frozen=True):
 
     store: str
     records: int
+    settled: int = 0  # the last seq that has left this spool
 
 
 class Spool:
-    def __init__(self, folder: Path, spec: TaskSpec, *, durable: bool) -> None:
-        self.folder = folder
+    def __init__(
+        self, folder: Path, spec: TaskSpec, *, durable: bool, limit_gb: float = float("inf")
+    ) -> None:
+        self.folder, self._limit_gb = folder, limit_gb
         self._claim = lock_folder(folder, "pass another --spool")
-        path = folder / FILE_NAME
-        if not path.exists():
-            create_database(path, LAYOUT, {"id": uuid.uuid4().hex, "spec": spec})
-        self._database = Database(path, LAYOUT, writable=True, durable=durable)
+        try:
+            self._open(spec, durable)
+        except BaseException:
+            self._claim.close()
+            raise
         self._counting = threading.Lock()
-        self.id: str = self._database.meta("id", str)
-        self.receipt: Receipt | None = self._database.meta("receipt", Receipt | None)
-        counts = self._database.query("SELECT count(*), coalesce(sum(is_step), 0) FROM records")[0]
-        self.pending: int = counts[0]
-        self.pending_steps: int = counts[1]
         self.delivered_steps = 0  # since it was opened
         if difference := self._database.meta("spec", TaskSpec).difference(spec):
             if self.pending:
@@ -65,17 +75,33 @@ class Spool:
                 )
             self._database.set_meta("spec", spec)
 
+    def full(self) -> str | None:
+        """Why no more steps should be taken. Those in flight still fit."""
+        if self._pending_bytes >= self._limit_gb * 1e9:
+            return f"the spool is full, at spool_gb={self._limit_gb:g}"
+        if self._pending_bytes > 1 << 20 and self._disk_is_low:
+            return f"the disk of {self.folder} is nearly full"
+        return None
+
     def append(self, records: Sequence[Record]) -> None:
-        sql = "INSERT INTO records (episode, position, checksum, is_step, payload) VALUES (?, ?, ?, ?, ?)"
-        rows = [(r.episode, r.position, r.checksum, is_step(r), r.payload) for r in records]
+        rows = _rows(records)
         with self._counting:
             with self._database.transaction() as connection:
-                connection.executemany(sql, rows)
+                connection.executemany(_INSERT, rows)
             self.pending += len(rows)
             self.pending_steps += sum(row[3] for row in rows)
+            self._pending_bytes += sum(len(record.payload) for record in records)
+        self.look_at_disk()
+
+    def look_at_disk(self) -> None:
+        """Apart from `full`, which a control loop calls."""
+        disk = shutil.disk_usage(self.folder)
+        self._disk_is_low = disk.free < min(_DISK_RESERVE_BYTES, disk.total // 10)
 
     def oldest(self, max_records: int, max_bytes: int) -> list[Record]:
         """At least one record, if there is any."""
+        if not self.pending:
+            return []
         sizes = self._database.query(
             "SELECT seq, length(payload) FROM records ORDER BY seq LIMIT ?", max_records
         )
@@ -94,20 +120,24 @@ class Spool:
         keys = [*stored, *rejected]
         with self._counting:
             with self._database.transaction() as connection:
-                found = [row for key in keys for row in connection.execute(f"SELECT is_step {where}", key)]
+                look = f"SELECT is_step, length(payload), seq {where}"
+                found = [row for key in keys for row in connection.execute(look, key)]
                 keep = f"INSERT INTO rejected SELECT episode, position, checksum, payload {where}"
                 connection.executemany(keep, rejected)
                 connection.executemany(f"DELETE {where}", keys)
-                row = (msgspec.json.encode(receipt).decode(),)
-                connection.execute("INSERT OR REPLACE INTO meta VALUES ('receipt', ?)", row)
-            self.pending_steps -= sum(step for (step,) in found)
-            self.delivered_steps += sum(step for (step,) in found[: len(stored)])
+                settled = max([self.receipt.settled if self.receipt else 0, *(row[2] for row in found)])
+                receipt = msgspec.structs.replace(receipt, settled=settled)
+                write_meta(connection, "receipt", receipt)
+            self.pending_steps -= sum(row[0] for row in found)
+            self.delivered_steps += sum(row[0] for row in found[: len(stored)])
+            self._pending_bytes -= sum(row[1] for row in found)
             self.pending -= len(found)
             self.receipt = receipt
-        if self._database.query("PRAGMA freelist_count")[0][0] > _SPARE_PAGES:
+        # In small parts, between which a robot's writer gets its turn.
+        while self._database.query("PRAGMA freelist_count")[0][0] > _SPARE_PAGES:
             with self._database.transaction() as connection:
                 # Only a script runs this pragma to its end; a statement frees a single page.
-                connection.executescript(f"PRAGMA incremental_vacuum({_SPARE_PAGES})")
+                connection.executescript(f"PRAGMA incremental_vacuum({_VACUUMED_PAGES})")
 
     def records_ever(self) -> int:
         rows = self._database.query("SELECT seq FROM sqlite_sequence")
@@ -116,3 +146,89 @@ class Spool:
     def close(self) -> None:
         self._database.close()
         self._claim.close()
+
+    def _open(self, spec: TaskSpec, durable: bool) -> None:
+        path = self.folder / FILE_NAME
+        _finish_replacing(self.folder)
+        if not path.exists():
+            create_database(path, LAYOUT, {"id": uuid.uuid4().hex, "spec": spec})
+        elif fault := next(spool_faults(self.folder), None):
+            _replace_damaged(self.folder, spec, fault)
+        self._database = Database(path, LAYOUT, writable=True, durable=durable)
+        self.id: str = self._database.meta("id", str)
+        self.receipt: Receipt | None = self._database.meta("receipt", Receipt | None)
+        (counts,) = self._database.query(
+            "SELECT count(*), total(is_step), total(length(payload)) FROM records"
+        )
+        self.pending, self.pending_steps, self._pending_bytes = map(int, counts)
+        self.look_at_disk()
+
+
+def spool_faults(folder: Path) -> Iterator[str]:
+    path = folder / FILE_NAME
+    if fault := log_fault(path, LAYOUT.page_size):
+        yield fault
+    try:
+        with closing(Database(path, LAYOUT, writable=False)) as database:
+            for key, kind in {"id": str, "spec": TaskSpec, "receipt": Receipt | None}.items():
+                database.meta(key, kind)
+            yield from database.structure_faults()
+            # A bit of the schema's text can flip too, and only using a column shows that.
+            database.query("SELECT episode, position, checksum, payload FROM rejected LIMIT 1")
+            sql, seq = "SELECT seq, is_step, episode, position, payload, checksum FROM records", 0
+            while page := database.query(f"{sql} WHERE seq > ? LIMIT 64", seq):
+                for seq, _, *columns in page:
+                    try:
+                        unseal(Record(*columns))
+                    except DamagedRecord as damage:
+                        yield f"record {seq} is damaged: {damage}"
+    except Damaged as damage:
+        yield str(damage).partition(". Restore a copy")[0]
+
+
+def copy_intact(damaged: Path, new: Path, spec: TaskSpec | None = None) -> int:
+    """Makes the spool file `new` from the unsent records of `damaged`, and returns its steps."""
+    with salvage(damaged, LAYOUT) as found:
+        # The newest spec that the file has held, if it says which.
+        held = [*found.query("SELECT CAST(value AS BLOB) FROM meta WHERE key = 'spec'")]
+        specs = found.meta("spec", TaskSpec)
+        specs.sort(key=lambda one: ((msgspec.json.encode(one),) not in held, one != spec))
+        if not (specs or spec):
+            raise UserError(f"{damaged} has lost its task. Start its actor, which repairs it.")
+        # With a new id, its episodes do not repeat the seeds of the old one's.
+        meta = {"id": uuid.uuid4().hex, "spec": specs[0] if specs else spec}
+        receipt = max(found.meta("receipt", Receipt), key=lambda r: (r.settled, r.records), default=None)
+        if receipt:
+            meta["receipt"] = Receipt(receipt.store, receipt.records)
+        create_database(new, LAYOUT, meta)
+        with closing(Database(new, LAYOUT, writable=True)) as database:
+            for batch in in_batches(found.records(after=receipt.settled if receipt else 0)):
+                with database.transaction() as connection:
+                    connection.executemany(_INSERT, _rows(batch))
+            return int(database.query("SELECT total(is_step) FROM records")[0][0])
+
+
+def _replace_damaged(folder: Path, spec: TaskSpec, fault: str) -> None:
+    """A kill at any point leaves either the damaged spool in place, or its whole replacement."""
+    path, new = folder / FILE_NAME, folder / "repaired.sqlite"
+    steps = copy_intact(path, new, spec)
+    aside = next(p for number in itertools.count(1) if not (p := folder / f"damaged-{number}").exists())
+    aside.mkdir()
+    for file in folder.glob(f"{FILE_NAME}*"):
+        shutil.copyfile(file, aside / file.name)
+    new.replace(path.with_suffix(".next"))
+    _finish_replacing(folder)
+    say(f"warning: the spool was damaged ({fault}). {steps} intact steps go on, and it is kept in {aside}.")
+
+
+def _finish_replacing(folder: Path) -> None:
+    path = folder / FILE_NAME
+    if path.with_suffix(".next").exists():
+        # The old log must never be played onto the new file.
+        for end in ("wal", "shm"):
+            Path(f"{path}-{end}").unlink(missing_ok=True)
+        path.with_suffix(".next").replace(path)
+
+
+def _rows(records: Sequence[Record]) -> list[tuple[bytes, int, int, bool, bytes]]:
+    return [(r.episode, r.position, r.checksum, is_step(r), r.payload) for r in records]

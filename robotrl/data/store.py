@@ -1,16 +1,17 @@
 """The episode store: every demonstration, intervention and online step, exactly once."""
 
+import sqlite3
 import uuid
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import compress
 from pathlib import Path
 from typing import Any, Self
 
 import msgspec
 
-from robotrl.data.database import Database, Layout, create_database
-from robotrl.data.records import DamagedRecord, Event, Label, Record, Step, is_label, unseal
+from robotrl.data.database import Damaged, Database, Layout, create_database
+from robotrl.data.records import DamagedRecord, Event, Key, Label, Record, Step, is_label, unseal
+from robotrl.data.write_log import log_fault
 from robotrl.errors import UserError
 from robotrl.spec import TaskSpec
 
@@ -19,8 +20,8 @@ LAYOUT = Layout(
     noun="episode store",
     application_id=0x52524C45,
     version=1,
+    page_size=32768,
     schema="""
-    PRAGMA page_size = 32768;
     CREATE TABLE records (
         seq INTEGER PRIMARY KEY,
         episode BLOB NOT NULL,
@@ -39,11 +40,11 @@ LAYOUT = Layout(
     ) WITHOUT ROWID""",
 )
 OPERATOR_LAYER = "operator"
-_PAGE_ROWS, _PAGE_BYTES = 256, 2 << 20
+_PAGE_ROWS, _PAGE_BYTES = 1024, 2 << 20
+_ROWS_A_STATEMENT = 200
 
 
-@dataclass(frozen=True, slots=True)
-class Row:
+class Row(msgspec.Struct, frozen=True, gc=False):
     seq: int  # order of arrival, from 1
     episode: bytes
     position: int
@@ -60,10 +61,14 @@ class EpisodeStore:
                 f"{folder}{missing} holds no episodes. Name a run, or the --out of `robotrl record`."
             )
         self._database = Database(self.folder / FILE_NAME, LAYOUT, writable=writable, durable=durable)
-        self.id: str = self._database.meta("id", str)
-        self.spec: TaskSpec = self._database.meta("spec", TaskSpec)
-        # The `task` and `robot` settings, from which the env can be built again.
-        self.origin: dict[str, Any] = self._database.meta("origin", dict[str, Any])
+        try:
+            self.id: str = self._database.meta("id", str)
+            self.spec: TaskSpec = self._database.meta("spec", TaskSpec)
+            # The `task` and `robot` settings, from which the env can be built again.
+            self.origin: dict[str, Any] = self._database.meta("origin", dict[str, Any])
+        except UserError:
+            self.close()
+            raise
         size = sum(entry.size for entry in self.spec.observations)
         self._page_rows = max(4, min(_PAGE_ROWS, _PAGE_BYTES // size))
 
@@ -73,13 +78,18 @@ class EpisodeStore:
 
     @classmethod
     def for_writing(
-        cls, folder: Path, spec: TaskSpec, origin: dict[str, Any], *, durable: bool = True
+        cls,
+        folder: Path,
+        spec: TaskSpec,
+        origin: dict[str, Any],
+        *,
+        durable: bool = True,
+        store_id: str | None = None,
     ) -> Self:
         """Open or create. The caller holds the folder's lock."""
         if not cls.exists(folder):
-            create_database(
-                folder / FILE_NAME, LAYOUT, {"id": uuid.uuid4().hex, "spec": spec, "origin": origin}
-            )
+            meta = {"id": store_id or uuid.uuid4().hex, "spec": spec, "origin": origin}
+            create_database(folder / FILE_NAME, LAYOUT, meta)
         store = cls(folder, writable=True, durable=durable)
         try:
             store.require(spec, "Use another folder, or the settings that it was made with.")
@@ -94,10 +104,10 @@ class EpisodeStore:
 
     def append(self, records: Sequence[Record]) -> list[bool]:
         """Commit together. Says for each record whether it was new."""
-        sql = "INSERT OR IGNORE INTO records (episode, position, checksum, payload) VALUES (?, ?, ?, ?)"
+        fresh: list[bool] = []
         with self._database.transaction() as connection:
-            rows = ((r.episode, r.position, r.checksum, r.payload) for r in records)
-            fresh = [connection.execute(sql, row).rowcount == 1 for row in rows]
+            for first in range(0, len(records), _ROWS_A_STATEMENT):
+                fresh += _insert(connection, records[first : first + _ROWS_A_STATEMENT])
             for record in filter(is_label, compress(records, fresh)):
                 label = unseal(record)
                 assert isinstance(label, Label)
@@ -132,6 +142,16 @@ class EpisodeStore:
         return [
             row[0] for row in self._database.query("SELECT episode FROM records GROUP BY 1 ORDER BY min(seq)")
         ]
+
+    def orphans(self) -> list[Key]:
+        """The records that follow a gap in their episode."""
+        return self._database.query(
+            """SELECT episode, position FROM (
+                SELECT episode, position,
+                    lag(position, 1, -1) OVER (PARTITION BY episode ORDER BY position) AS before
+                FROM records
+            ) WHERE position != before + 1"""
+        )
 
     def episode_rows(self, episode: bytes, layer: str | None = OPERATOR_LAYER) -> list[Row]:
         """An episode in order. A `layer`'s labels replace the env's reward and termination where set."""
@@ -168,7 +188,16 @@ class EpisodeStore:
             connection.execute(_LABEL, row)
 
     def structure_faults(self) -> list[str]:
-        return [text for (text,) in self._database.query("PRAGMA integrity_check(20)") if text != "ok"]
+        logged = log_fault(self._database.path, LAYOUT.page_size)
+        return [logged] if logged else self._database.structure_faults()
+
+    def require_sound(self) -> None:
+        """Before writing: a damaged index could take a new step for an old one, and a write ends a log."""
+        if faults := self.structure_faults():
+            raise Damaged(self._database.path, " ".join(faults[0].split()))
+
+    def copy_to(self, folder: Path) -> None:
+        self._database.copy_to(folder / FILE_NAME)
 
     def sync(self) -> None:
         """Put every commit so far on the disk."""
@@ -186,6 +215,19 @@ class EpisodeStore:
 
 _SELECT = "SELECT seq, episode, position, payload, checksum FROM records"
 _LABEL = "INSERT OR REPLACE INTO labels VALUES (?, ?, ?, ?, ?)"
+
+
+def _insert(connection: sqlite3.Connection, records: Sequence[Record]) -> list[bool]:
+    """In one statement, since each hands the interpreter to the training thread and waits to get it back."""
+    marks = ",".join(["(?, ?, ?, ?)"] * len(records))
+    values = [value for r in records for value in (r.episode, r.position, r.checksum, r.payload)]
+    sql = f"INSERT OR IGNORE INTO records (episode, position, checksum, payload) VALUES {marks}"
+    added = connection.execute(sql, values).rowcount
+    if added in (0, len(records)):
+        return [bool(added)] * len(records)
+    newest = connection.execute("SELECT episode, position FROM records ORDER BY seq DESC LIMIT ?", (added,))
+    unclaimed = dict.fromkeys(newest, True)
+    return [unclaimed.pop((record.episode, record.position), False) for record in records]
 
 
 def _row(columns: tuple[int, bytes, int, bytes, int]) -> Row:

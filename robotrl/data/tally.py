@@ -53,7 +53,7 @@ class Tally:
         self.env_steps = 0
         self.intervened = 0
         self.plans = self.plans_cut_short = self.plans_skipped = 0
-        self.robot_s = 0.0
+        self.robot_s = self.operator_s = 0.0
         self.successes = 0
         self.discarded_episodes = 0
         self.discarded_decisions = 0
@@ -129,6 +129,8 @@ class Tally:
             self.plans_skipped += step.planned == 0
         if self._rate_hz:
             self.robot_s += step.env_steps / self._rate_hz
+            if step.intervened or outcome.demonstration:
+                self.operator_s += step.env_steps / self._rate_hz
         outcome.decisions += 1
         outcome.env_steps += step.env_steps
         outcome.intervened += step.intervened
@@ -143,6 +145,11 @@ class Tally:
     @property
     def robot_minutes(self) -> float | None:
         return self.robot_s / 60 if self._rate_hz else None
+
+    @property
+    def operator_minutes(self) -> float | None:
+        """Those in which the operator was steering."""
+        return self.operator_s / 60 if self._rate_hz else None
 
     @property
     def intervention_share(self) -> float:

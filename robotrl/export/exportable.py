@@ -38,7 +38,7 @@ def describe_policy(policy: Policy) -> Exportable:
 
 
 def refuse_images(spec: TaskSpec) -> None:
-    if images := [entry.key for entry in spec.images if entry.role == "policy"]:
+    if images := [entry.key for entry in spec.cameras]:
         raise UserError(
             f"this policy sees images ({', '.join(images)}), and an exported one takes only vectors. "
             "Deploy it on a computer with `robotrl run`, or train on the task's state, with task.pixels off."

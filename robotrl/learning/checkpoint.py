@@ -1,15 +1,17 @@
 """The checkpoint: all that the next update depends on, apart from the stored episodes."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import msgspec
 from torch import Tensor
 
-from robotrl.errors import CheckFailed, UserError
+from robotrl.errors import NewerFormat, UserError
 from robotrl.files import write_atomically
-from robotrl.policies.tensor_files import all_finite, pack_tensors, read_tensors
+from robotrl.messages import say
+from robotrl.policies.tensor_files import pack_tensors, read_tensors
 
 FORMAT = 1
 _CURE = "Restore a copy, or move it away to train anew on the stored episodes."
@@ -29,15 +31,45 @@ class Progress(msgspec.Struct):
     sampler_state: str = ""
     rlif: bool = False
     classifier: str | None = None
+    rollbacks: int = 0
+    wall_s: float = 0.0
 
 
-def write_checkpoint(path: Path, tensors: Mapping[str, Tensor], progress: Progress) -> None:
-    if not all_finite(tensors):
-        raise CheckFailed(
-            "training diverged: the agent holds values that are not finite. The last good checkpoint is "
-            "kept. Lower agent.learning_rate, or scale the rewards down."
-        )
-    write_atomically(path, pack_tensors(tensors, msgspec.to_builtins(progress), FORMAT))
+def pack_checkpoint(tensors: Mapping[str, Tensor], progress: Progress) -> bytes:
+    return pack_tensors(tensors, msgspec.to_builtins(progress), FORMAT)
+
+
+def write_checkpoint(path: Path, content: bytes) -> None:
+    """The one that it replaces stays beside it, in case the disk damages this one."""
+    previous, linked = _previous(path), path.with_name(".previous.partial")
+    # Not every file system has hard links, and a first checkpoint has no predecessor.
+    with suppress(OSError):
+        linked.unlink(missing_ok=True)
+        linked.hardlink_to(path)
+        linked.replace(previous)
+    write_atomically(path, content)
+
+
+def read_newest_sound(path: Path) -> tuple[dict[str, Tensor], Progress]:
+    """A damaged checkpoint is set aside, and its predecessor takes its place."""
+    try:
+        return read_checkpoint(path)
+    except NewerFormat:
+        raise
+    except UserError as damage:
+        try:
+            found = read_checkpoint(_previous(path))
+        except UserError:
+            raise damage from None
+    aside = path.with_suffix(".damaged")
+    write_atomically(aside, path.read_bytes())
+    write_atomically(path, _previous(path).read_bytes())
+    say(f"warning: {path} was damaged, and is now {aside.name}. Training goes on from the one before it.")
+    return found
+
+
+def _previous(path: Path) -> Path:
+    return path.with_suffix(".previous.safetensors")
 
 
 def read_checkpoint(path: Path) -> tuple[dict[str, Tensor], Progress]:

@@ -50,6 +50,7 @@ class Experience:
                     "A Gymnasium env's are named by task.reward_terms, and curriculum=null drops them all."
                 )
         self._read = 0
+        self.largest_reward = 0.0
         self.tally = Tally(spec)
         history, budget = sampling.action_history, settings.memory_gb * 1e9
         slot_bytes, picture_bytes = (
@@ -57,7 +58,8 @@ class Experience:
             frame_bytes(spec, sampling.encoding),
         )
         # Frames can go to the disk, and the rest cannot, so the rest may take half.
-        capacity = max(16, min(settings.capacity, int(budget / (2 if picture_bytes else 1) / slot_bytes)))
+        capacity = min(settings.capacity, int(budget / (2 if picture_bytes else 1) / slot_bytes))
+        capacity = max(16 * (1 + len(settings.sources)), capacity)
         pinned = demonstrations.record_count() if demonstrations else 0
         slots = capacity + pinned
         resident = max(0, min(slots, int((budget - slots * slot_bytes) / (picture_bytes or 1))))
@@ -65,7 +67,14 @@ class Experience:
         try:
             self._frames = Frames(spec, resident, folder, sampling.encoding)
             self.replay = Replay(
-                spec, capacity, pinned, history, list(curriculum), frames=self._frames, rlif=self._rlif
+                spec,
+                capacity,
+                pinned,
+                history,
+                list(curriculum),
+                frames=self._frames,
+                rlif=self._rlif,
+                sources=settings.sources,
             )
         except MemoryError:
             raise UserError(
@@ -90,11 +99,11 @@ class Experience:
             self.replay.term_shares[:] = [ramp.share(steps) for ramp in self._curriculum.values()]
         return self.replay.sample(sampling, rng)
 
-    def catch_up(self, store: EpisodeStore) -> Iterator[Outcome | None]:
-        """Takes in the run's new records. Yields None for each step, and each finished episode's outcome."""
+    def catch_up(self, store: EpisodeStore) -> Iterator[Outcome | Step]:
+        """Takes in the run's new records. Yields each step, and each finished episode's outcome."""
         return self._load(store, after=self._read)
 
-    def _load(self, store: EpisodeStore, after: int, until: int | None = None) -> Iterator[Outcome | None]:
+    def _load(self, store: EpisodeStore, after: int, until: int | None = None) -> Iterator[Outcome | Step]:
         own = until is None
         unseen: list[Array] = []
         rewards: list[float] = []
@@ -107,6 +116,8 @@ class Experience:
                 say(f"warning: skipping record {row.seq} of {store.folder}: {row.event}")
                 continue
             vector = self.replay.add(row.episode, row.position, row.event, demonstration=not own)
+            if isinstance(row.event, Step) and abs(row.event.reward or 0.0) > self.largest_reward:
+                self.largest_reward = abs(row.event.reward or 0.0)
             if row.seq > self._observed.get(store.id, 0):
                 self._observed[store.id] = row.seq
                 if vector is not None:
@@ -117,8 +128,9 @@ class Experience:
                 self._observe(np.array(unseen), np.array(rewards))
                 unseen, rewards = [], []
             if own:
-                outcome = self.tally.add(row.episode, row.event)
-                if outcome or isinstance(row.event, Step):
+                if outcome := self.tally.add(row.episode, row.event):
                     yield outcome
+                elif isinstance(row.event, Step):
+                    yield row.event
         if unseen:
             self._observe(np.array(unseen), np.array(rewards))

@@ -12,11 +12,20 @@ import torch
 from robotrl.agents.contracts import Agent, Metrics, Setup
 from robotrl.config.schema import Config
 from robotrl.config.settings import to_values
+from robotrl.data.records import Step
 from robotrl.data.store import EpisodeStore
 from robotrl.data.tally import Outcome
-from robotrl.errors import UserError
-from robotrl.learning.checkpoint import Progress, compare_settings, read_checkpoint, write_checkpoint
+from robotrl.errors import DiskFull, UserError
+from robotrl.learning.best import Best, Score, training_score
+from robotrl.learning.checkpoint import (
+    Progress,
+    compare_settings,
+    pack_checkpoint,
+    read_newest_sound,
+    write_checkpoint,
+)
 from robotrl.learning.compute import choose_device, should_compile, sized_agent
+from robotrl.learning.divergence import CHECK_INTERVAL, Rollback
 from robotrl.learning.experience import Experience, open_demonstrations
 from robotrl.learning.metrics import MetricsLog
 from robotrl.learning.run_folder import RunFolder
@@ -48,10 +57,16 @@ class Learner:
         )
         self._metrics: Metrics = {}
         self._refused = 0.0
+        # For each step since the last log line, the updates between its weights and its arrival.
+        self._ages: list[int] = []
+        self.staleness: float | None = None
+        self._started_at = time.monotonic()
         self._resources = ExitStack()
         with ExitStack() as resources, ExitStack() as loading:
             if EpisodeStore.exists(run.path):
-                loading.enter_context(EpisodeStore(run.path)).require(spec, "Choose another with run=DIR.")
+                own = loading.enter_context(EpisodeStore(run.path))
+                own.require(spec, "Choose another with run=DIR.")
+                own.require_sound()
             demonstrations = (
                 loading.enter_context(open_demonstrations(options.demos)) if options.demos else None
             )
@@ -66,6 +81,7 @@ class Learner:
                 self.agent: Agent = settings.build(setup)
             if run.checkpoint.exists():
                 self._restore(settings.FIXED, config.given if acts else config.given | {"classifier"})
+            self._started_at -= self._progress.wall_s
             self._experience = Experience(
                 spec,
                 options,
@@ -82,6 +98,9 @@ class Learner:
             self.store = resources.enter_context(
                 EpisodeStore.for_writing(run.path, spec, origin, durable=not acts)
             )
+            if self.store.id in self._progress.observed:  # a repair can leave it shorter
+                observed = self._progress.observed
+                observed[self.store.id] = min(observed[self.store.id], self.store.record_count())
             self._log = MetricsLog(run.metrics, options.wandb, self.store.id, values)
             resources.callback(self._log.close)
             self.tally = self._experience.tally
@@ -93,6 +112,7 @@ class Learner:
                 say("rlif: takeovers are the only reward that training sees")
             self._classified = any(outcome.by_classifier for outcome in self.tally.recent)
             self._marks = deque([(self.tally.decisions, self._online_updates)], maxlen=_RATIO_WINDOW)
+            self._rollback, self._best = Rollback(self.agent), Best(run.best)
             self.save()
             self._resources = resources.pop_all()
 
@@ -117,10 +137,12 @@ class Learner:
 
     def ingest(self) -> None:
         schedule = self.agent.schedule
-        for outcome in self._experience.catch_up(self.store):
-            if outcome is not None:
-                self._log_episode(outcome)
+        for arrived in self._experience.catch_up(self.store):
+            if not isinstance(arrived, Step):
+                self._log_episode(arrived)
                 continue
+            if arrived.policy_version is not None:
+                self._ages.append(max(0, self._progress.updates - arrived.policy_version))
             if self.tally.decisions > schedule.warmup_steps:
                 self._progress.credit += schedule.update_ratio
             if self.tally.decisions == schedule.warmup_steps + 1:
@@ -140,22 +162,48 @@ class Learner:
         else:
             progress.credit -= 1
         progress.updates += 1
+        if progress.updates % CHECK_INTERVAL == 0:
+            self.check_for_divergence()
         return True
 
+    def check_for_divergence(self) -> None:
+        if fault := self._rollback.check(self._metrics, self._experience.largest_reward, self.updates):
+            self._progress.rollbacks += 1
+            self._metrics = {}
+            say(f"warning: training diverged, so it goes back to its last good state: {fault}")
+
     def packed_policy(self) -> PackedPolicy:
+        """Never one that has diverged."""
+        self.check_for_divergence()
         return pack_policy(self.agent.policy, self._progress.agent["name"], self._origin, self.updates)
 
     def save_if_due(self) -> None:
         if time.monotonic() - self._saved_at >= self._options.checkpoint_interval_s:
-            self.save()
+            try:
+                self.save()
+            except DiskFull as error:
+                self._saved_at = time.monotonic()
+                say(f"warning: a checkpoint was skipped: {error}")
 
-    def save(self) -> None:
+    def note_evaluation(self, result: dict[str, Any]) -> None:
+        success, mean = result["success_rate"], result["return_mean"]
+        self._log.write(self._totals() | {"evaluation_return": mean, "evaluation_success": success})
+        score = Score("evaluation", result["episodes"], success, mean, self.tally.env_steps, self.updates)
+        if self._best.is_beaten_by(score):
+            self.save(score)
+
+    def save(self, score: Score | None = None) -> None:
         policy = self.packed_policy()
         # A checkpoint must never be ahead of the store.
         self.store.sync()
         self._progress.sampler_state = json.dumps(self._sampler.bit_generator.state)
-        write_checkpoint(self._run.checkpoint, self.agent.state_dict(), self._progress)
+        self._progress.wall_s = time.monotonic() - self._started_at
+        checkpoint = pack_checkpoint(self.agent.state_dict(), self._progress)
+        write_checkpoint(self._run.checkpoint, checkpoint)
         policy.write(self._run.policy)
+        score = score or training_score(self.tally, self.updates)
+        if score and self._best.is_beaten_by(score):
+            self._best.keep(score, checkpoint, policy)
         self._saved_at = time.monotonic()
 
     def finish(self) -> None:
@@ -175,7 +223,7 @@ class Learner:
 
     def _restore(self, fixed: tuple[str, ...], given: frozenset[str]) -> None:
         path = self._run.checkpoint
-        tensors, progress = read_checkpoint(path)
+        tensors, progress = read_newest_sound(path)
         changes = compare_settings(path, progress, self._progress, fixed)
         for key, value in {"demos": progress.demos, "classifier": progress.classifier}.items():
             if value and key not in given:
@@ -204,6 +252,8 @@ class Learner:
             "steps": self.tally.env_steps,
             "updates": self.updates,
             "robot_minutes": self.tally.robot_minutes,
+            "operator_minutes": self.tally.operator_minutes,
+            "wall_s": round(time.monotonic() - self._started_at, 3),
         }
 
     def _watch_reward_source(self, outcome: Outcome) -> None:
@@ -221,6 +271,7 @@ class Learner:
                 "episode_return": outcome.total_reward,
                 "episode_steps": outcome.env_steps,
                 "episode_intervened_steps": outcome.intervened,
+                "episode_success": float(bool(outcome.end.success)) if judged else None,
                 "episode_autonomous_success": float(outcome.autonomous_success) if judged else None,
             }
             self._log.write(self._totals() | values)
@@ -235,6 +286,11 @@ class Learner:
         values["update_ratio"] = self.update_ratio
         values["autonomous_success"] = self.tally.autonomous_success
         values["intervention_share"] = self.tally.intervention_share
+        if self._ages:
+            self.staleness = sum(self._ages) / len(self._ages)
+            values |= {"staleness_mean": self.staleness, "staleness_max": max(self._ages)}
+            self._ages = []
+        values["rollbacks"] = self._progress.rollbacks or None
         if self.tally.takes_turns:
             values["manual_resets"] = self.tally.manual_resets
         self._log.write(self._totals() | values | self.tally.planning)

@@ -17,6 +17,7 @@ from robotrl.console.opening import desk_for, open_console
 from robotrl.data.records import Record
 from robotrl.errors import UserError
 from robotrl.learning.compute import torch_threads
+from robotrl.learning.examiner import Examiner, examination_rig
 from robotrl.learning.learner import PRETRAINING, Learner
 from robotrl.learning.run_folder import RunFolder
 from robotrl.messages import say
@@ -46,12 +47,14 @@ def train_in_lockstep(config: Config, rig: Rig) -> Run:
         )
     with (
         torch_threads(options.threads),
+        examination_rig(config) as second_rig,
         RunFolder(options.run) as run,
         Learner(config, run, rig.env.spec, rig.origin, acts=True) as learner,
         stop_on_signals() as stop,
         ExitStack() as console,
     ):
         tally, desk = learner.tally, desk_for(options, rig)
+        examiner = Examiner(second_rig, options, learner, stop)
 
         def link() -> Link:
             return Link(learner.update_ratio, tally.decisions, tally.decisions)
@@ -68,6 +71,7 @@ def train_in_lockstep(config: Config, rig: Rig) -> Run:
         def learn() -> None:
             while not stop.is_set() and learner.update_if_due():
                 pass
+            examiner.examine_if_due(tally.env_steps)
             learner.save_if_due()
             line.refresh()
 
@@ -92,6 +96,7 @@ def train_in_lockstep(config: Config, rig: Rig) -> Run:
             desk=desk,
         )
         actor.run(options.steps - tally.env_steps)
+        examiner.examine_if_due(tally.env_steps, last=True)
         learner.finish()
         line.finish()
         if stop.is_set() and (tally.env_steps < options.steps or learner.pretraining):

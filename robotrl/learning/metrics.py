@@ -2,6 +2,7 @@
 
 import json
 import math
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,21 +12,21 @@ from robotrl.errors import UserError
 
 class MetricsLog:
     def __init__(self, path: Path, settings: WandbSettings, run_id: str, config: dict[str, Any]) -> None:
-        self._path = path
         self._wandb = (
             None if settings.mode == "disabled" else _start_wandb(path.parent, settings, run_id, config)
         )
         if path.exists() and not (text := path.read_bytes()).endswith(b"\n"):
             with path.open("r+b") as file:  # a kill left half a line
                 file.truncate(text.rfind(b"\n") + 1)
-        self._file = path.open("a", buffering=1, encoding="utf-8")
+        self._file = path.open("ab", buffering=0)
 
     def write(self, values: dict[str, float | None]) -> None:
         known = {name: value for name, value in values.items() if value is not None and math.isfinite(value)}
-        try:
-            self._file.write(json.dumps(known) + "\n")
-        except OSError as error:
-            raise UserError(f"cannot write {self._path}: {error.strerror}. Free some space.") from None
+        line, end = json.dumps(known).encode() + b"\n", self._file.tell()
+        # On a full disk the line is dropped whole. Metrics are not worth ending a run for.
+        with suppress(OSError):
+            if self._file.write(line) < len(line):
+                self._file.seek(self._file.truncate(end))
         if self._wandb:
             self._wandb.log(known)
 

@@ -19,6 +19,7 @@ class RunFolder:
         self.path = Path(path).expanduser()
         self.checkpoint = self.path / "checkpoint.safetensors"
         self.policy = self.path / "policy"
+        self.best = self.path / "best"
         self.metrics = self.path / "metrics.jsonl"
         self.config = self.path / "config.yaml"
         self._versions = self.path / "versions.json"
@@ -47,7 +48,7 @@ class RunFolder:
     def _foreign_content(self) -> str | None:
         """What a new run would overwrite or add to."""
         if self.checkpoint.exists():
-            return None
+            return "the best checkpoint of another run" if (self.path / "score.json").exists() else None
         if EpisodeStore.exists(self.path):
             return "a distilled policy" if self.policy.exists() else "a recording (use it with demos=DIR)"
         return next((path.name for path in (self.config, self.policy, self.metrics) if path.exists()), None)

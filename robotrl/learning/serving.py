@@ -1,12 +1,13 @@
 """`learner`: one thread stores and acknowledges, so that training, compiling and saving never delay that."""
 
+import sys
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from robotrl.acting.desk import Desk
-from robotrl.config.schema import Config
+from robotrl.config.schema import Config, Options
 from robotrl.console.board import Link
 from robotrl.console.opening import open_console
 from robotrl.data.records import seal_label
@@ -25,6 +26,7 @@ from robotrl.signals import Stop
 PUBLISH_INTERVAL_S = 0.5
 _IDLE_S = 0.005
 _SERVE_S = 0.05
+_SWITCH_INTERVAL_S = 0.0005
 
 
 def serve_actors(config: Config, server: Server, run: RunFolder, stop: Stop) -> dict[str, int]:
@@ -49,7 +51,7 @@ def serve_actors(config: Config, server: Server, run: RunFolder, stop: Stop) -> 
             store=store,
         )
         with console, _serving(server) as failures:
-            _train(learner, server, desk, options.steps, stop, failures)
+            _train(learner, server, desk, options, stop, failures)
         learner.finish()
         if failures:
             raise failures[0]
@@ -75,7 +77,7 @@ def _start(config: Config, server: Server, run: RunFolder, stop: Stop, stack: Ex
             refusals.append(error)
             raise
         server.attach(stack.enter_context(EpisodeStore(run.path, writable=True)), learner.tally.decisions)
-        server.news = _news(learner, config.options.steps)
+        server.news = _news(learner, config.options)
         started.append(learner)
 
     if EpisodeStore.exists(run.path):
@@ -103,6 +105,9 @@ def _serving(server: Server) -> Iterator[list[Exception]]:
         except Exception as error:
             failures.append(error)
 
+    # The link's thread lets go of the interpreter at each query, and must not wait 5 ms to get it back.
+    interval_s = sys.getswitchinterval()
+    sys.setswitchinterval(_SWITCH_INTERVAL_S)
     thread = threading.Thread(target=serve, name="link", daemon=True)
     thread.start()
     try:
@@ -110,16 +115,18 @@ def _serving(server: Server) -> Iterator[list[Exception]]:
     finally:
         done.set()
         thread.join()
+        sys.setswitchinterval(interval_s)
 
 
 def _train(
-    learner: Learner, server: Server, desk: Desk, steps: int | None, stop: Stop, failures: list[Exception]
+    learner: Learner, server: Server, desk: Desk, options: Options, stop: Stop, failures: list[Exception]
 ) -> None:
+    steps, bound = options.steps, options.max_staleness
     line = ProgressLine(lambda: _progress(learner, server, steps))
     reminder = Reminder()
     published, publish_at = None, 0.0
     # Killed at its very end, a learner may still owe an acknowledgement, so its actors get time to return.
-    open_until = time.monotonic() + (SILENT_S if _news(learner, steps).finished else 0)
+    open_until = time.monotonic() + (SILENT_S if _news(learner, options).finished else 0)
     if learner.pretraining:
         say(PRETRAINING)
     while not stop.is_set() and not failures:
@@ -128,8 +135,13 @@ def _train(
             learner.store.append([seal_label(outcome.label(success))])
         learner.ingest()
         updated = learner.update_if_due()
-        news = server.news = _news(learner, steps)
-        if not learner.pretraining and published != learner.updates and time.monotonic() >= publish_at:
+        news = server.news = _news(learner, options)
+        overdue = bound is not None and published is not None and learner.updates - published > bound // 2
+        if (
+            not learner.pretraining
+            and published != learner.updates
+            and (overdue or time.monotonic() >= publish_at)
+        ):
             server.publish(learner.packed_policy())
             published, publish_at = learner.updates, time.monotonic() + PUBLISH_INTERVAL_S
         learner.save_if_due()
@@ -142,13 +154,16 @@ def _train(
             idle = not actors and server.stored_steps <= learner.tally.decisions
             if news.finished and idle and time.monotonic() >= open_until:
                 return
-            reminder.update(None if actors else _waiting_text(server))
+            full = server.trouble and f"steps wait in the actors' spools: {server.trouble}"
+            reminder.update(full or (None if actors else _waiting_text(server)))
             time.sleep(_IDLE_S)
 
 
-def _news(learner: Learner, steps: int | None) -> News:
-    finished = steps is not None and learner.tally.env_steps >= steps
-    return News(learner.tally.decisions - learner.backlog, learner.update_ratio, finished)
+def _news(learner: Learner, options: Options) -> News:
+    finished = options.steps is not None and learner.tally.env_steps >= options.steps
+    oldest = None if options.max_staleness is None else learner.updates - options.max_staleness
+    trained, ratio = learner.tally.decisions - learner.backlog, learner.agent.schedule.update_ratio
+    return News(trained, learner.update_ratio, finished, oldest, ratio)
 
 
 def _link(learner: Learner, server: Server) -> Link:
@@ -157,4 +172,5 @@ def _link(learner: Learner, server: Server) -> Link:
 
 
 def _progress(learner: Learner, server: Server, steps: int | None) -> str:
-    return progress_text(learner.tally, steps, *_link(learner, server))
+    line = progress_text(learner.tally, steps, *_link(learner, server))
+    return line if learner.staleness is None else f"{line} | staleness {learner.staleness:.0f}"

@@ -41,8 +41,11 @@ def train(
     config = compose(values=layers)
     if "task" in config.given or teleop:
         raise UserError("task settings and teleop need a named task. Pass its name in place of the env.")
-    if config.options.envs > 1:
-        raise UserError("envs above 1 needs a task that can be made again. Pass its name or Gymnasium id.")
+    if config.options.envs > 1 or config.options.evaluation.interval:
+        raise UserError(
+            "envs above 1 and evaluation.interval need a task that can be made again. Pass its name or "
+            "Gymnasium id."
+        )
     adapted = registry.load("adapter", "gymnasium")(env)
     rig = Rig(judged(adapted, config.options), None, {"task": adapted.settings(), "robot": None})
     return train_in_lockstep(_with_defaults(config, rig), rig)

@@ -10,7 +10,7 @@ import zmq
 
 from robotrl.data.records import is_step
 from robotrl.data.spool import Receipt, Spool
-from robotrl.errors import UserError
+from robotrl.errors import DiskFull, UserError
 from robotrl.link import keys, wire
 from robotrl.link.address import Address
 from robotrl.link.connection import Connection, HandshakeFailed, NoReply, keys_for
@@ -24,6 +24,7 @@ _BATCH_RECORDS = 2000
 _BATCH_BYTES = 4 << 20
 _NEWS_INTERVAL_S = 0.05
 _RETRY_S = 0.1
+_DISK_RETRY_S = 0.5
 
 T = TypeVar("T")
 
@@ -94,10 +95,15 @@ class Client:
                             f"waiting: what listens at {self._address} does not answer to this host's keys. "
                             f"{keys.PAIRING_CURE}"
                         )
+                    except DiskFull as error:
+                        # What was sent is sent again, and stored once.
+                        self.trouble = f"waiting: {error}"
+                        self._pause(_DISK_RETRY_S)
                     except NoReply:
                         if self.trouble is None:
                             say(f"lost the learner at {self._address}. Steps wait in {self._spool.folder}.")
                         self.trouble = self._absent
+                    self._spool.look_at_disk()
                     self._pause(0 if self._closing else _RETRY_S)
         except Exception as error:
             self._failure = error
@@ -113,6 +119,7 @@ class Client:
             waiting = self._spool.pending
             ack = self._upload(connection, welcome.store)
             more = waiting > len(ack.stored) + len(ack.rejected)
+            self.trouble = ack.trouble and f"waiting for the learner: {ack.trouble}"
             if ack.weights not in (None, self._weights):
                 weights = self._ask(connection, wire.Pull(), wire.Weights, ack.weights_bytes)
                 if weights.frozen and self._frozen and not self._frozen.holds(weights.frozen):
@@ -120,8 +127,8 @@ class Client:
                     self._frozen.keep(weights.frozen, frozen.content)
                 self._on_weights(weights)
                 self._weights = weights.id
-            if not more:
-                self._pause(_NEWS_INTERVAL_S)
+            if ack.trouble or not more:
+                self._pause(_DISK_RETRY_S if ack.trouble else _NEWS_INTERVAL_S)
         with suppress(NoReply):
             connection.ask(wire.Bye(), timeout_s=0.5)
 
@@ -133,7 +140,8 @@ class Client:
         ack = self.news = self._ask(connection, wire.Upload(records, behind), wire.Ack, size)
         if ack.rejected:
             say(f"warning: {len(ack.rejected)} damaged records stay in {self._spool.folder}")
-        if records:
+        self._spool.look_at_disk()
+        if ack.stored or ack.rejected:
             self._spool.settle(ack.stored, ack.rejected, Receipt(store, ack.records))
         return ack
 

@@ -2,18 +2,22 @@
 
 import base64
 import binascii
+import os
 import re
 import zlib
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import zmq
 from zmq.utils import z85
 
-from robotrl.errors import UserError
+from robotrl.errors import UserError, choices_hint
 from robotrl.files import host_folder, write_atomically
 
 TOKEN_PREFIX = "rrl1-"
+# Gives one actor a key of its own, in place of its host's.
+TOKEN_VARIABLE = "ROBOTRL_TOKEN"
 PAIRING_CURE = "Run `robotrl pair` on the learner's host, and paste the command it prints on the robot's."
 _KEY_BYTES = 32
 _OWNER_ONLY = 0o600
@@ -39,18 +43,30 @@ def learner_secret() -> bytes | None:
     return _read_key(keys_folder() / "learner.secret")
 
 
-def is_admitted(public: bytes) -> bool:
-    """Read anew for each connection, so pairing needs no restart and deleting a file revokes a key."""
-    return any(path.read_bytes().strip() == public for path in (keys_folder() / "actors").glob("*.public"))
+def admitted() -> dict[str, bytes]:
+    """Public keys by name. Read anew each time, so neither pairing nor revoking needs a restart."""
+    found = {}
+    for path in sorted((keys_folder() / "actors").glob("*.public")):
+        with suppress(FileNotFoundError):
+            found[path.stem] = path.read_bytes().strip()
+    return found
+
+
+def revoke(name: str) -> None:
+    if name not in admitted():
+        raise UserError(f"no actor's key is named {name!r}. {choices_hint(name, admitted())}")
+    (keys_folder() / "actors" / f"{name}.public").unlink()
 
 
 def actor_keys() -> ActorKeys | None:
+    if token := os.environ.get(TOKEN_VARIABLE):
+        return _parse_token(token, TOKEN_VARIABLE)
     path = keys_folder() / "actor.token"
     return _parse_token(path.read_text(errors="replace"), str(path)) if path.exists() else None
 
 
 def issue_token(name: str | None = None) -> str:
-    """On the learner's host: admit one more actor host, and return what that host needs."""
+    """On the learner's host: admit one more actor, and return what it needs."""
     if name is not None and not re.fullmatch(r"\w[\w\-]{0,63}", name):
         raise UserError(f"{name!r} cannot name an actor. Use letters, digits, - and _.")
     secret = learner_secret()

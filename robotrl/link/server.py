@@ -13,7 +13,7 @@ from zmq.auth.thread import ThreadAuthenticator
 
 from robotrl.data.records import Codec, DamagedRecord, Key, Record, Step
 from robotrl.data.store import EpisodeStore
-from robotrl.errors import UserError
+from robotrl.errors import DiskFull, UserError
 from robotrl.link import keys, wire
 from robotrl.link.address import Address
 from robotrl.messages import say
@@ -24,7 +24,9 @@ if TYPE_CHECKING:
 
 # An actor asks for news several times a second, so one this quiet is gone.
 SILENT_S = 5.0
+MAX_ACTORS = 256
 _FORGET_S = 120.0
+_KEYS_READ_S = 1.0
 _MAX_MESSAGES_A_COMMIT = 256
 _MAX_BYTES_A_COMMIT = 128 << 20
 
@@ -36,18 +38,22 @@ class News:
     trained_steps: float = 0.0  # stored decisions whose updates are made
     update_ratio: float = 0.0
     finished: bool = False
+    # With a bound on staleness, the oldest version allowed once `trained_steps` are stored.
+    oldest_version: float | None = None
+    updates_a_step: float = 0.0
 
 
 @dataclass
 class _Session:
     actor: str
+    key: bytes | None
     heard_at: float
     waiting_steps: int = 0
 
 
 class _Admitted:
     def callback(self, domain: str, key: bytes) -> bool:
-        return keys.is_admitted(key)
+        return key in keys.admitted().values()
 
 
 class Server:
@@ -63,6 +69,10 @@ class Server:
         self._sessions: dict[bytes, _Session] = {}
         self._complained_at = -SILENT_S
         self._authenticator: ThreadAuthenticator | None = None
+        self._admitted: set[bytes] = set()
+        self._admitted_at = -SILENT_S
+        # Why nothing can be stored for now.
+        self.trouble: str | None = None
         self._context = zmq.Context()
         self._socket = self._context.socket(zmq.ROUTER)
         try:
@@ -91,10 +101,13 @@ class Server:
     def serve(self, timeout_s: float, on_first_actor: Callable[[wire.Hello], None] | None = None) -> None:
         """Answer all that is waiting. `on_first_actor` attaches a store, or raises UserError to refuse."""
         uploads = []
-        for route, request in self._receive(timeout_s):
+        for route, key, request in self._receive(timeout_s):
             session = self._sessions.get(route)
-            if isinstance(request, wire.Hello):
-                self._send(route, self._greet(route, request, on_first_actor))
+            if key and self._revoked(key):
+                self._sessions.pop(route, None)
+                self._send(route, wire.Refused(f"this actor's key was revoked. {keys.PAIRING_CURE}"))
+            elif isinstance(request, wire.Hello):
+                self._send(route, self._greet(route, key, request, on_first_actor))
             elif session is None:
                 self._send(route, wire.Unknown())
             elif isinstance(request, wire.Upload):
@@ -152,26 +165,41 @@ class Server:
                 f"cannot listen on {address}: {error}. Give --bind an address of this host."
             ) from None
 
-    def _receive(self, timeout_s: float) -> list[tuple[bytes, wire.Request]]:
+    def _receive(self, timeout_s: float) -> list[tuple[bytes, bytes | None, wire.Request]]:
+        """Each request with its route, and the public key that its sender has proved."""
         requests, total = [], 0
         for index in range(_MAX_MESSAGES_A_COMMIT):
             if total > _MAX_BYTES_A_COMMIT or not self._socket.poll(0 if index else round(timeout_s * 1000)):
                 break
-            route, *frames = self._socket.recv_multipart()
+            first, *frames = self._socket.recv_multipart(copy=False)
+            route, key = first.bytes, str(frames[0]["User-Id"]).encode() if self._authenticator else None
             try:
                 if len(frames) != 1:
                     raise wire.BadMessage("it has more than one frame")
                 total += len(frames[0])
-                requests.append((route, wire.decode_request(frames[0])))
+                requests.append((route, key, wire.decode_request(frames[0].bytes)))
             except wire.BadMessage as error:
                 self._complain(f"refused a message: {error}")
                 self._send(route, wire.Refused(f"the learner cannot read this actor's message: {error}"))
         return requests
 
+    def _revoked(self, key: bytes) -> bool:
+        if key not in self._admitted or time.monotonic() - self._admitted_at >= _KEYS_READ_S:
+            self._admitted, self._admitted_at = set(keys.admitted().values()), time.monotonic()
+        return key not in self._admitted
+
     def _greet(
-        self, route: bytes, hello: wire.Hello, on_first_actor: Callable[[wire.Hello], None] | None
+        self,
+        route: bytes,
+        key: bytes | None,
+        hello: wire.Hello,
+        on_first_actor: Callable[[wire.Hello], None] | None,
     ) -> wire.Reply:
         try:
+            if len(self.waiting_steps().keys() - {hello.actor}) >= MAX_ACTORS:
+                raise UserError(
+                    f"it already serves {MAX_ACTORS} actors. Use fewer, with more envs=N in each."
+                )
             if self._store is None and on_first_actor:
                 on_first_actor(hello)
             assert self._store is not None
@@ -186,32 +214,36 @@ class Server:
             **{
                 r: s
                 for r, s in self._sessions.items()
-                if s.actor != hello.actor and now - s.heard_at < _FORGET_S
+                if (s.actor, s.key) != (hello.actor, key) and now - s.heard_at < _FORGET_S
             },
-            route: _Session(hello.actor, now),
+            route: _Session(hello.actor, key, now),
         }
         return wire.Welcome(self._store.id, self._store.record_count())
 
     def _sort(self, records: list[Record]) -> tuple[list[tuple[Record, bool]], list[Key]]:
         """Sound records, each with whether it is a step, and the keys of the others."""
         sound, rejected = [], []
-        for record in records:
-            try:
-                sound.append((record, isinstance(self._codec.check(record), Step)))
-            except DamagedRecord as damage:
-                self._complain(f"refused a record: {damage}")
+        for record, event in zip(records, self._codec.check_all(records) if records else (), strict=True):
+            if isinstance(event, DamagedRecord):
+                self._complain(f"refused a record: {event}")
                 rejected.append((record.episode, record.position))
+            else:
+                sound.append((record, isinstance(event, Step)))
         return sound, rejected
 
     def _commit(self, uploads: list[tuple[bytes, list[tuple[Record, bool]], list[Key]]]) -> None:
         assert self._store is not None
         arrived = [pair for _, sound, _ in uploads for pair in sound]
-        if arrived:
-            fresh = self._store.append([record for record, _ in arrived])
-            self.stored_steps += sum(
-                is_step and new for (_, is_step), new in zip(arrived, fresh, strict=True)
-            )
+        try:
+            if arrived:
+                fresh = self._store.append([record for record, _ in arrived])
+                self.stored_steps += sum(step and new for (_, step), new in zip(arrived, fresh, strict=True))
+                self.trouble = None
+        except DiskFull as error:
+            self.trouble, uploads = str(error), [(route, [], []) for route, _, _ in uploads]
         news, weights, count = self.news, self._weights, self._store.record_count()
+        backlog = max(self.stored_steps - news.trained_steps, 0.0)
+        oldest = None if news.oldest_version is None else news.oldest_version + backlog * news.updates_a_step
         for route, sound, rejected in uploads:
             ack = wire.Ack(
                 stored=[(record.episode, record.position) for record, _ in sound],
@@ -219,9 +251,12 @@ class Server:
                 records=count,
                 weights=weights[0] if weights else None,
                 weights_bytes=len(weights[1]) if weights else 0,
-                backlog=max(self.stored_steps - news.trained_steps, 0.0),
+                backlog=backlog,
                 update_ratio=news.update_ratio,
                 finished=news.finished,
+                oldest_version=oldest,
+                updates_a_step=news.updates_a_step,
+                trouble=self.trouble,
             )
             self._send(route, ack)
 

@@ -12,6 +12,9 @@ MAGIC = b"RRL"
 VERSION = 1
 MAX_REQUEST_BYTES = 64 << 20
 MAX_REPLY_BYTES = 1 << 30
+MAX_HELLO_BYTES = 1 << 20
+MAX_HELLO_DEPTH = 32
+MAX_RECORDS = 10_000
 
 Name = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-zA-Z_\-]{1,64}\Z")]
 Size = Annotated[int, msgspec.Meta(ge=0, lt=2**62)]
@@ -28,11 +31,19 @@ class Hello(Message, frozen=True):
     spec: TaskSpec
     origin: dict[str, Any]
 
+    def __post_init__(self) -> None:
+        """Both are written into JSON and YAML files."""
+        if not (_is_plain(self.origin, MAX_HELLO_DEPTH) and _is_plain(self.spec.details, MAX_HELLO_DEPTH)):
+            raise UserError(
+                f"the task's settings nest deeper than {MAX_HELLO_DEPTH} levels, or hold more than text, "
+                "numbers and lists. Simplify them."
+            )
+
 
 class Upload(Message, frozen=True):
     """With no records, it only asks for news."""
 
-    records: list[Record]
+    records: Annotated[list[Record], msgspec.Meta(max_length=MAX_RECORDS)]
     waiting_steps: Size = 0  # still in the spool behind these
 
 
@@ -60,6 +71,12 @@ class Ack(Message, frozen=True):
     backlog: float = 0.0
     update_ratio: float = 0.0
     finished: bool = False
+    # With a bound on staleness: the oldest policy version with which a simulator may take its next step,
+    # and how much each further step adds to that.
+    oldest_version: float | None = None
+    updates_a_step: float = 0.0
+    # Why the learner stores nothing for now.
+    trouble: str | None = None
 
 
 class Weights(Message, frozen=True):
@@ -113,12 +130,23 @@ def encode(message: Request | Reply) -> bytes:
 
 def decode_request(frame: bytes) -> Request:
     request: Request = _decode(frame, _requests)
+    if isinstance(request, Hello) and len(frame) > MAX_HELLO_BYTES:
+        raise BadMessage(f"its task's description passes {MAX_HELLO_BYTES >> 20} MB")
     return request
 
 
 def decode_reply(frame: bytes) -> Reply:
     reply: Reply = _decode(frame, _replies)
     return reply
+
+
+def _is_plain(value: Any, depth: int) -> bool:
+    if isinstance(value, dict) and not all(isinstance(key, str) for key in value):
+        return False
+    if isinstance(value, dict | list | tuple):
+        items = value.values() if isinstance(value, dict) else value
+        return depth > 0 and all(_is_plain(item, depth - 1) for item in items)
+    return value is None or isinstance(value, str | int | float)
 
 
 def _decode(frame: bytes, decoder: msgspec.msgpack.Decoder[Any]) -> Any:

@@ -18,6 +18,7 @@ from robotrl.spec import TaskSpec
 FORMAT = 1
 DESCRIPTION_FILE = "policy.json"
 WEIGHTS_FILE = "weights.safetensors"
+MAX_DESCRIPTION_BYTES = 4 << 20
 _CURE = "Copy the policy again, or resume its run, which writes it anew."
 
 
@@ -53,10 +54,7 @@ class PackedPolicy:
 def pack_policy(policy: Policy, agent: str, origin: dict[str, Any], version: int) -> PackedPolicy:
     weights = policy.state_dict()
     if not all_finite(weights):
-        raise CheckFailed(
-            "training diverged: the policy's weights are not finite, and were not published. The last good "
-            "checkpoint is kept. Lower agent.learning_rate, or scale the rewards down."
-        )
+        raise CheckFailed("training diverged: the policy's weights are not finite. Lower the learning rate.")
     frozen = pack_frozen(trunk) if (trunk := getattr(policy, "frozen", None)) else None
     architecture, digest = to_values(policy.architecture), frozen.digest if frozen else None
     description = Description(FORMAT, policy.kind, agent, architecture, policy.spec, origin, digest)
@@ -80,6 +78,8 @@ def find_policy(path: str | Path) -> Path:
 def read_description(folder: Path) -> Description:
     path = folder / DESCRIPTION_FILE
     try:
+        if path.stat().st_size > MAX_DESCRIPTION_BYTES:
+            raise UserError(f"{path} is larger than {MAX_DESCRIPTION_BYTES >> 20} MB. {_CURE}")
         text = path.read_bytes().decode("utf-8-sig")
         require_known_format(path, "policy", msgspec.json.decode(text, type=_Versioned).format, FORMAT)
         return msgspec.json.decode(text, type=Description)
@@ -105,7 +105,7 @@ def load_weights(policy: Policy, folder: Path) -> int:
     try:
         policy.load_state_dict(weights)
         return int(note["version"])
-    except (RuntimeError, KeyError, TypeError, ValueError):
+    except (RuntimeError, KeyError, TypeError, ValueError, OverflowError):
         raise UserError(f"{path} does not fit the {DESCRIPTION_FILE} beside it. {_CURE}") from None
 
 

@@ -23,8 +23,10 @@ class Frozen:
     content: bytes
 
     def write(self, folder: Path) -> None:
-        if not holds(folder, self.digest):
-            write_atomically(_path(folder, self.digest), self.content)
+        path = _path(folder, self.digest)
+        # Comparing takes a fraction of the time that hashing does.
+        if not (path.is_file() and path.read_bytes() == self.content):
+            write_atomically(path, self.content)
 
 
 _packed: WeakKeyDictionary[nn.Module, Frozen] = WeakKeyDictionary()

@@ -11,13 +11,14 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from robotrl.errors import UserError
+from robotrl.errors import NewerFormat, UserError
 
 
 class _Header(msgspec.Struct):
     format: int
     checksum: int = 0
-    note: dict[str, Any] = {}
+    note: msgspec.Raw = msgspec.Raw(b"{}")
+    note_checksum: int | None = None
 
 
 def all_finite(tensors: Mapping[str, Tensor]) -> bool:
@@ -26,7 +27,8 @@ def all_finite(tensors: Mapping[str, Tensor]) -> bool:
 
 def pack_tensors(tensors: Mapping[str, Tensor], note: dict[str, Any], version: int) -> bytes:
     copies = {name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
-    header = _Header(version, checksum(copies), note)
+    text = msgspec.json.encode(note)
+    header = _Header(version, checksum(copies), msgspec.Raw(text), zlib.crc32(text))
     return safetensors.torch.save(copies, {"robotrl": msgspec.json.encode(header).decode()})
 
 
@@ -40,16 +42,20 @@ def read_tensors(path: Path, noun: str, newest: int, cure: str) -> tuple[dict[st
             header = msgspec.json.decode((file.metadata() or {}).get("robotrl", ""), type=_Header)
             require_known_format(path, noun, header.format, newest)
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    except (OSError, safetensors.SafetensorError, msgspec.DecodeError, RuntimeError) as error:
+        note = msgspec.json.decode(header.note, type=dict[str, Any])
+    except (OSError, safetensors.SafetensorError, ValueError, RuntimeError) as error:
         raise UserError(f"cannot read the {noun} {path}: {error}. {cure}") from None
-    if checksum(tensors) != header.checksum:
+    if checksum(tensors) != header.checksum or header.note_checksum not in (
+        None,
+        zlib.crc32(bytes(header.note)),
+    ):
         raise UserError(f"the {noun} {path} is damaged: its checksum does not match. {cure}")
-    return tensors, header.note
+    return tensors, note
 
 
 def require_known_format(path: Path, noun: str, found: int, newest: int) -> None:
     if found > newest:
-        raise UserError(
+        raise NewerFormat(
             f"{path} has {noun} format {found}, but this robotrl reads up to {newest}. Upgrade robotrl."
         )
 

@@ -12,7 +12,6 @@ import torch
 from torch import Tensor, nn
 
 from robotrl.agents.eyes import Eyes, EyesArchitecture
-from robotrl.agents.images import cameras
 from robotrl.agents.networks import Mlp, Normaliser
 from robotrl.errors import UserError
 from robotrl.files import write_atomically
@@ -54,7 +53,7 @@ class Classifier(nn.Module):
         """`spec` lists only the observations that it looks at."""
         super().__init__()
         self.spec, self._architecture, self.rule = spec, eyes, Rule(0.5, 1)
-        self.eyes = Eyes(spec, eyes) if cameras(spec) else None
+        self.eyes = Eyes(spec, eyes) if spec.cameras else None
         self.normaliser = Normaliser(spec.vector_size("policy"))
         inputs = spec.vector_size("policy") + (self.eyes.size if self.eyes else 0)
         self.network = Mlp(inputs, _HIDDEN, 1, layer_norm=True)
@@ -78,7 +77,7 @@ class Classifier(nn.Module):
     @torch.inference_mode()
     def probability(self, observation: Observation) -> float:
         images = {
-            c.key: torch.from_numpy(np.array(observation[c.key]))[None, None] for c in cameras(self.spec)
+            c.key: torch.from_numpy(np.array(observation[c.key]))[None, None] for c in self.spec.cameras
         }
         # An observation that is not finite is no success.
         return float(self(torch.from_numpy(self.vector(observation))[None], images).sigmoid().nan_to_num(0))

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from robotrl.agents.images import cameras
 from robotrl.data.inspection import tally_store
 from robotrl.data.records import Codec, Start, Step
 from robotrl.data.store import EpisodeStore
@@ -75,7 +74,7 @@ def _example(store: EpisodeStore, number: int, outcome: Outcome, classifier: Cla
         late = outcome.labelled or any(step.success_probability is not None for step in steps)
         truth[0 if late else max(0, first - doubt) : first] = IN_DOUBT
     observations = [codec.unpack(step.observation) for step in steps]
-    images = {c.key: np.stack([seen[c.key] for seen in observations]) for c in cameras(classifier.spec)}
+    images = {c.key: np.stack([seen[c.key] for seen in observations]) for c in classifier.spec.cameras}
     return Example(
         str(store.folder), number, np.stack(list(map(classifier.vector, observations))), images, truth
     )

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 
 from robotrl.agents.eyes import EyesArchitecture
-from robotrl.agents.images import cameras
 from robotrl.data.store import EpisodeStore
 from robotrl.errors import UserError, choices_hint
 from robotrl.files import lock_folder, write_atomically
@@ -69,7 +68,7 @@ def train_classifier(
             "false_success_interval": list(wilson_interval(false, len(held_out))),
             "missed_successes": missed,
             "worst_frames": [mistake.values() for mistake in mistakes],
-            "picture": str(out / "mistakes.png") if cameras(classifier.spec) else None,
+            "picture": str(out / "mistakes.png") if classifier.spec.cameras else None,
         }
         classifier.write(out)
         write_atomically(out / "report.json", json.dumps(report, indent=2).encode() + b"\n")

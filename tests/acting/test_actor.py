@@ -141,12 +141,12 @@ def test_enable_pressed_twice_does_not_clear_a_reflex_during_homing():
 
 def test_a_stalled_disk_pauses_a_real_robot_and_loses_nothing():
     env, disk, written, policy = stamp_env(real=True), threading.Event(), [], Constant(0)
-    writer = BackgroundWriter(lambda records: disk.wait() and written.extend(records), env.spec)
+    writer = BackgroundWriter(lambda records: disk.wait() and written.extend(records), env.spec, 0.2)
     actor = Actor(env, lambda: (policy, 0), writer, Seeds(0, "test"), enable_motion=True)
     thread = threading.Thread(target=actor.run, args=(12,), daemon=True)
     thread.start()
     wait_for(lambda: env.interlock.holds)
-    assert 0 < actor.tally.decisions < 12
+    assert actor.tally.decisions == 2
     disk.set()
     thread.join()
     writer.close()

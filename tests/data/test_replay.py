@@ -136,3 +136,17 @@ def test_a_discarded_episode_is_never_sampled():
     add_episode(replay, 1, 5)
     add_episode(replay, 2, 20, takeovers=[3], end="discarded")
     assert {episode for episode, _ in drawn(sample(replay))} == {1}
+
+
+def test_each_source_has_its_weight_and_a_flood_from_one_evicts_no_other():
+    replay = Replay(SPEC, 300, sources={"franka": 3.0, "ros2": 0.0})
+    for number, robot in enumerate(["franka", "ros2", *["sim"] * 30]):
+        for position in range(21):
+            replay.add(
+                episode_id(number),
+                position,
+                stamped(number, position, **{"robot": robot} if position == 0 else {}),
+            )
+    numbers = replay.sample(Sampling(4000), np.random.default_rng(0)).state[:, 0, 0]
+    assert (numbers == 0).float().mean() == pytest.approx(0.75, abs=0.03)
+    assert set(numbers.tolist()) == {0, 27, 28, 29, 30, 31}

@@ -9,7 +9,6 @@ import torch
 import robotrl
 from robotrl.config.compose import compose
 from robotrl.data.store import EpisodeStore
-from robotrl.errors import CheckFailed
 from robotrl.files import write_atomically
 from robotrl.learning.checkpoint import read_checkpoint
 from robotrl.learning.learner import Learner
@@ -111,21 +110,11 @@ def test_a_damaged_checkpoint_is_never_loaded_and_its_cure_works(tmp_path):
     train(tmp_path, "steps=15")
     path = tmp_path / "checkpoint.safetensors"
     path.write_bytes(path.read_bytes()[:-1] + b"\x07")
+    path.with_suffix(".previous.safetensors").unlink()
     assert "move it away" in refusal("train", *STAMP, *TINY, f"run={tmp_path}")
     path.unlink()
     train(tmp_path, "steps=30")
     assert sum(map(len, robotrl.open_episodes(tmp_path))) == 30
-
-
-def test_weights_that_are_not_finite_are_neither_published_nor_saved(tmp_path):
-    with RunFolder(tmp_path) as run, open_learner(run) as learner:
-        good = run.checkpoint.read_bytes()
-        learner.agent.policy.network.head.bias.data[0] = torch.nan
-        for publish in (learner.packed_policy, learner.save):
-            with pytest.raises(CheckFailed, match="diverged"):
-                publish()
-        assert run.checkpoint.read_bytes() == good
-    assert robotrl.load_policy(tmp_path).act([1, 1]).shape == (2,)
 
 
 def test_a_kill_at_any_moment_leaves_a_checkpoint_a_policy_and_episodes_that_load(tmp_path):

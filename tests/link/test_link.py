@@ -1,75 +1,26 @@
-"""A real server and real clients over sockets, in one process."""
-
 import dataclasses
 import os
 import shutil
-import threading
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import msgspec
 import numpy as np
 import pytest
 import zmq
-from hypothesis import given
-from hypothesis import strategies as st
 
 from robotrl.data.records import Step, pack_action, seal
-from robotrl.data.spool import Spool
 from robotrl.data.store import EpisodeStore
 from robotrl.errors import UserError
 from robotrl.link import client as client_module
 from robotrl.link import keys, wire
 from robotrl.link.address import Address
-from robotrl.link.client import Client
 from robotrl.link.connection import Connection
 from robotrl.link.server import Server
 from robotrl.policies.folder import PackedPolicy
-from support.commands import free_address, refusal, succeed, wait_for
+from support.commands import refusal, succeed, wait_for
+from support.links import actor, deliver, keys_of, learner, stored_keys
 from support.stamps import SPEC, episode_id, episode_records, stamped
-
-
-@pytest.fixture
-def address():
-    return Address.parse(free_address())
-
-
-@contextmanager
-def learner(address, folder, secure=None):
-    done = threading.Event()
-    with Server(address, secure=secure) as server, EpisodeStore.for_writing(folder, SPEC, {}) as store:
-        server.attach(store, 0)
-        thread = threading.Thread(target=lambda: [server.serve(0.01) for _ in iter(done.is_set, True)])
-        thread.start()
-        server.store = store
-        try:
-            yield server
-        finally:
-            done.set()
-            thread.join()
-
-
-@contextmanager
-def actor(address, folder, records=(), spec=SPEC, on_weights=None, **options):
-    with closing(Spool(folder, spec, durable=False)) as spool:
-        spool.append(records)
-        with closing(Client(address, spool, spec, {}, on_weights, **options)) as client:
-            client.spool = spool
-            yield client
-
-
-def deliver(address, folder, records=(), **options):
-    with actor(address, folder, records, **options) as client:
-        wait_for(lambda: client.check() or (client.news and not client.spool.pending))
-
-
-def stored_keys(folder):
-    with EpisodeStore(folder) as store:
-        return [(row.episode, row.position) for row in store.rows()]
-
-
-def keys_of(records):
-    return [(record.episode, record.position) for record in records]
 
 
 def test_many_actors_each_get_every_record_stored_once_and_in_order(address, tmp_path):
@@ -197,17 +148,6 @@ def test_a_bad_message_is_refused_and_the_run_goes_on(address, tmp_path, frames,
             raw.disable_monitor()
         deliver(address, tmp_path / "spool", episode_records(1, 2))
         assert server.stored_steps == 2
-
-
-@given(st.data())
-def test_a_corrupted_hello_decodes_or_is_a_bad_message(data):
-    frame = bytearray(wire.encode(wire.Hello("actor", SPEC, {"task": {"name": "gym"}})))
-    for _ in range(data.draw(st.integers(1, 4))):
-        frame[data.draw(st.integers(0, len(frame) - 1))] = data.draw(st.integers(0, 255))
-    try:
-        assert isinstance(wire.decode_request(bytes(frame)), wire.Hello)
-    except wire.BadMessage as error:
-        assert str(error)
 
 
 def test_descriptors_stay_flat_over_a_thousand_reconnects(address, tmp_path):

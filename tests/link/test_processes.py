@@ -3,26 +3,14 @@
 import json
 import signal
 import subprocess
-from collections import Counter, defaultdict
+from collections import Counter
 
 import robotrl
 from robotrl.data.inspection import inspect_folder
 from robotrl.data.store import EpisodeStore
 from support.commands import ROBOTRL, STAMP, TINY, Process, free_address, succeed, wait_for
+from support.diaries import steps_taken, stored_steps
 from support.namespaces import Namespace
-
-
-def stored_steps(run):
-    return inspect_folder(run, check=False)["steps"] if EpisodeStore.exists(run) else 0
-
-
-def steps_taken(diary):
-    """For each actor process, the (tag, step) pairs that its env produced."""
-    taken = defaultdict(list)
-    for line in diary.read_text().splitlines():
-        process, tag, step = map(int, line.split())
-        taken[process].append((tag, step))
-    return list(taken.values())
 
 
 def test_killing_the_learner_and_then_the_actor_loses_and_repeats_nothing(tmp_path):
@@ -51,7 +39,7 @@ def test_killing_the_learner_and_then_the_actor_loses_and_repeats_nothing(tmp_pa
 
     episodes = list(robotrl.open_episodes(run))
     stored = Counter((int(tag), int(step)) for e in episodes for tag, step in e.observations["state"][1:])
-    lives = steps_taken(diary)
+    lives = steps_taken(diary).values()
     # A killed actor's very last step may not have reached the spool.
     certain = {pair for life in [lives[0][:-1], lives[1][:-1], lives[2]] for pair in life if pair[1]}
     assert certain <= set(stored) <= {pair for life in lives for pair in life}

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import json
 import socket
 import subprocess
 import sys
@@ -9,7 +10,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from robotrl.cli.main import main
+from robotrl.cli.main import main, run_command
 
 ROBOTRL = str(Path(sys.executable).with_name("robotrl"))
 STAMP = ("task=gym", "task.id=support.envs:Stamp-v0")
@@ -46,15 +47,17 @@ def refusal(*words):
 
 
 class Process:
-    def __init__(self, folder, *words):
-        self.words = [ROBOTRL, *map(str, words)]
-        self._folder = folder
+    def __init__(self, folder, *words, prefix=(), environment=None):
+        self.words = [*prefix, ROBOTRL, *map(str, words)]
+        self._folder, self._environment = folder, environment
         self._log = folder / f"{words[0]}-{time.monotonic_ns()}.log"
         self.start()
 
     def start(self):
         with self._log.open("a") as log:
-            self.child = subprocess.Popen(self.words, cwd=self._folder, stdout=log, stderr=log)
+            self.child = subprocess.Popen(
+                self.words, cwd=self._folder, env=self._environment, stdout=log, stderr=log
+            )
 
     def kill(self):
         self.child.kill()
@@ -81,6 +84,20 @@ def wait_for(condition, seconds=120):
         assert time.monotonic() < deadline, "timed out"
         time.sleep(0.02)
     return value
+
+
+def result_of(*words):
+    """What a command prints with --json, without taking this process's stdout away."""
+    status, result = run_command(words[0], [*map(str, words[1:]), "--json"])
+    assert status == 0, result
+    return result
+
+
+def metrics(run, key):
+    """The logged rows that have `key`."""
+    return [
+        row for line in (run / "metrics.jsonl").read_text().splitlines() if key in (row := json.loads(line))
+    ]
 
 
 def free_address():

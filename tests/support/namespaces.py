@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 
-def _tool(name):
+def tool(name):
     found = shutil.which(name, path=f"{os.environ.get('PATH', '')}:/usr/sbin:/sbin")
     assert found, f"{name} is missing: install util-linux and iproute2"
     return found
@@ -19,17 +19,18 @@ class Namespace:
 
     def __init__(self):
         # Root in a container may lack the right to `-n` alone, and still be allowed a user namespace.
-        plain = subprocess.run([_tool("unshare"), "-n", "true"], capture_output=True).returncode == 0
-        script = f"{_tool('ip')} link set lo up && echo up && exec cat"
+        plain = subprocess.run([tool("unshare"), "-n", "true"], capture_output=True).returncode == 0
+        script = f"{tool('ip')} link set lo up && echo up && exec cat"
         self._holder = subprocess.Popen(
-            [_tool("unshare"), "-n" if plain else "-rn", "sh", "-c", script],
+            [tool("unshare"), "-n" if plain else "-rn", "sh", "-c", script],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             start_new_session=True,
         )
         assert self._holder.stdout.readline() == b"up\n", "cannot make a network namespace: see stderr"
+        self.pid = self._holder.pid
         user = [] if plain else ["--user", "--preserve-credentials"]
-        self._enter = [_tool("nsenter"), "--target", str(self._holder.pid), *user, "--net"]
+        self._enter = [tool("nsenter"), "--target", str(self._holder.pid), *user, "--net"]
 
     def command(self, *words):
         """The command line that runs `words` inside, under the process id that Popen reports."""
@@ -44,7 +45,7 @@ class Namespace:
 
     def unplug(self):
         """Take loopback down, so that nothing inside can reach anything."""
-        subprocess.run(self.command(_tool("ip"), "link", "set", "lo", "down"), check=True)
+        subprocess.run(self.command(tool("ip"), "link", "set", "lo", "down"), check=True)
 
     def close(self):
         self._holder.communicate()

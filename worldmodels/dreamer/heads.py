@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from robotrl.agents.images import Convolution, cameras, feature_maps, padding
+from robotrl.agents.images import Convolution, feature_maps, padding
 from robotrl.spec import ObservationSpec, TaskSpec
 from robotrl_worldmodels.dreamer.layers import Network, activate, initialise, linear
 from robotrl_worldmodels.dreamer.rssm import Filter
@@ -61,7 +61,7 @@ class Heads(nn.Module):
         self.prior = Network(tracker.memory, [hidden[0]] * 2, tracker.sample_size)
         self.vectors = Network(size, hidden, vector_size) if vector_size else None
         self.images = nn.ModuleList(
-            ImageDecoder(size, camera, architecture.convolutions) for camera in cameras(spec)
+            ImageDecoder(size, camera, architecture.convolutions) for camera in spec.cameras
         )
         self.reward = Network(size, hidden[:1], architecture.bins, head_scale=0)
         self.onward = Network(size, hidden[:1], 1)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from robotrl.agents.contracts import Policy
-from robotrl.agents.images import cameras, stack_frames
+from robotrl.agents.images import stack_frames
 from robotrl.data.episodes import Episode
 from robotrl_worldmodels.dreamer.policy import DreamerPolicy
 from robotrl_worldmodels.parts import policy_vector
@@ -86,7 +86,7 @@ class Forecast:
         self.first = max(1, min(CONTEXT, self.steps // 2))
         self._actions = torch.tensor(spec.to_unit_range(episode.actions.reshape(self.steps, -1)))
         vectors = torch.from_numpy(policy_vector(spec, observed, self.steps + 1))
-        images = {camera.key: torch.from_numpy(observed[camera.key]) for camera in cameras(spec)}
+        images = {camera.key: torch.from_numpy(observed[camera.key]) for camera in spec.cameras}
         self._latents, truth = model.follow(vectors, images, self._actions)
         rewards = torch.tensor(np.nan_to_num(episode.rewards), dtype=torch.float32)
         self.truth = truth | {"reward": torch.cat([rewards[:1], rewards])}

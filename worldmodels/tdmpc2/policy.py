@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from robotrl.agents.contracts import State
-from robotrl.agents.images import cameras
+from robotrl.agents.images import push_frames
 from robotrl.agents.stages import Dials, Stage
 from robotrl.spec import Array, Observation, TaskSpec
 from robotrl_worldmodels.deadline import Deadline
@@ -97,7 +97,8 @@ class Tdmpc2Policy(nn.Module):
         if self._starved:
             # With no iteration run, none is timed, so a stall that has passed would go unnoticed.
             self._rehearse()
-        return {"plan": np.zeros((envs, self.architecture.horizon, self.spec.action_size), np.float32)}
+        plan = np.zeros((envs, self.architecture.horizon, self.spec.action_size), np.float32)
+        return {"plan": plan, "filled": np.zeros(envs, bool)}
 
     def step(
         self,
@@ -111,6 +112,7 @@ class Tdmpc2Policy(nn.Module):
         started, envs, phase = self.deadline.clock(), len(executed), int(self.phase)
         stacks = self._stacked(observation, state)
         following = {f"frames/{key}": stack for key, stack in stacks.items()} | {"plan": state["plan"].copy()}
+        following["filled"] = np.ones(envs, bool)
         if explore and phase == UNIFORM:
             return rng.uniform(-1, 1, executed.shape).astype(np.float32), following
         vectors = policy_vector(self.spec, observation, envs)
@@ -130,14 +132,11 @@ class Tdmpc2Policy(nn.Module):
         return actions.clip(-1, 1), following
 
     def _stacked(self, observation: Observation, state: State) -> dict[str, Array]:
-        """Each camera's newest frames, oldest first. An episode's first repeats."""
-        stacks = {}
-        for camera in cameras(self.spec):
-            frame = observation[camera.key][:, None]
-            before = state.get(f"frames/{camera.key}")
-            before = frame.repeat(self.architecture.frames, 1) if before is None else before
-            stacks[camera.key] = np.concatenate([before[:, 1:], frame], axis=1)
-        return stacks
+        depth = self.architecture.frames
+        return {
+            c.key: push_frames(state.get(f"frames/{c.key}"), observation[c.key], state["filled"], depth)
+            for c in self.spec.cameras
+        }
 
     def _search(
         self,
@@ -175,7 +174,7 @@ class Tdmpc2Policy(nn.Module):
     def _rehearse(self) -> None:
         """Compiles what is to be compiled, and then times an iteration."""
         frames = self.architecture.frames
-        images = {c.key: np.zeros((1, frames, *c.shape), np.uint8) for c in cameras(self.spec)}
+        images = {c.key: np.zeros((1, frames, *c.shape), np.uint8) for c in self.spec.cameras}
         vector = np.zeros((1, self.spec.vector_size("policy")), np.float32)
         previous = np.zeros((self.architecture.horizon, self.spec.action_size), np.float32)
         for iterations in (1, _REHEARSALS):

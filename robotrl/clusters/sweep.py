@@ -1,0 +1,131 @@
+"""`train -m`: one job for each combination of values, each in its own folder."""
+
+import json
+import os
+import re
+from collections import deque
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from robotrl.clusters import on_ray
+from robotrl.clusters.jobs import Job, LocalProcess, Result, Started
+from robotrl.config.compose import compose
+from robotrl.config.overrides import expand_sweep
+from robotrl.config.schema import Config
+from robotrl.errors import CheckFailed, UserError, choices_hint
+from robotrl.messages import say
+from robotrl.mounts import require_locks
+from robotrl.signals import stop_on_signals
+
+LAUNCHERS = ("basic", "submitit_local", "submitit_slurm", "ray")
+DEFAULT_FOLDER = "runs/sweep"
+
+
+def is_launcher_word(word: str) -> bool:
+    return word.lstrip("+").startswith(("hydra/", "hydra."))
+
+
+def sweep(words: Sequence[str], config_file: str | None, ray: str | None, at_once: int | None) -> list[Any]:
+    """Every job is checked before the first starts. One that fails leaves the others running."""
+    launcher, settings = _launcher([word for word in words if is_launcher_word(word)], ray)
+    planned = _plan([word for word in words if not is_launcher_word(word)], config_file)
+    jobs, configs = [job for job, _ in planned], [config for _, config in planned]
+    if launcher == "basic":
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        results = _run_all(jobs, LocalProcess, at_once or _fitting(configs, cores))
+    elif launcher == "ray":
+        with on_ray.connect(ray or "auto") as cluster:
+            gpus = int(cluster.has_gpus and any(config.options.device != "cpu" for config in configs))
+            cpus = max(config.options.threads for config in configs)
+            results = _run_all(
+                jobs, lambda job: cluster.start(job, gpus=gpus, cpus=cpus, shared_folder=True), at_once
+            )
+    else:
+        try:
+            from robotrl.clusters.on_slurm import submit
+        except ImportError:
+            raise UserError(
+                f'{launcher} needs submitit. Run `pip install ".[slurm]"` in the robotrl folder.'
+            ) from None
+        folder = Path(os.path.commonpath([Path(job.name).expanduser().resolve().parent for job in jobs]))
+        say(f"submitting {len(jobs)} jobs, which log to {folder / '.submitit'}")
+        results = submit(jobs, launcher, settings, folder)
+    failed = [(job, result) for job, result in zip(jobs, results, strict=True) if result[0]]
+    if failed:
+        job, (status, values) = failed[0]
+        kind = UserError if status == 2 else CheckFailed
+        raise kind(f"{len(failed)} of {len(jobs)} jobs failed, first {job.name}: {values.get('error')}")
+    return [values for _, values in results]
+
+
+def _fitting(configs: list[Config], cores: int) -> int:
+    """How many run at once. Jobs that would share a GPU, a person or a port take turns."""
+    from robotrl.learning.compute import choose_device
+
+    for config in configs:
+        attended = config.options.serves_console or config.name("teleop") not in (None, "scripted")
+        if attended or choose_device(config.options.device).type != "cpu":
+            return 1
+    return max(1, cores // max(config.options.threads for config in configs))
+
+
+def _launcher(words: list[str], ray: str | None) -> tuple[str, list[str]]:
+    chosen = [word.partition("=")[2] for word in words if word.lstrip("+").startswith("hydra/launcher=")]
+    settings = [word for word in words if word.lstrip("+").startswith("hydra.launcher.")]
+    launcher = chosen[-1] if chosen else "ray" if ray else "basic"
+    if launcher not in LAUNCHERS:
+        raise UserError(f"there is no launcher named {launcher!r}. {choices_hint(launcher, LAUNCHERS)}")
+    if len(chosen) + len(settings) < len(words) or (settings and not launcher.startswith("submitit")):
+        raise UserError(
+            "of Hydra's own settings, a sweep takes hydra/launcher=NAME, and hydra.launcher.KEY=VALUE with "
+            "submitit_slurm or submitit_local. Name the folder with run=DIR."
+        )
+    if ray and launcher != "ray":
+        raise UserError(f"--ray and hydra/launcher={launcher} are two places to run. Choose one.")
+    return launcher, settings
+
+
+def _plan(words: list[str], config_file: str | None) -> list[tuple[Job, Config]]:
+    """Jobs that would share a folder get one each inside it."""
+    combinations = expand_sweep(words)
+    configs = [compose(own, config_file) for own, _ in combinations]
+    for config in configs:
+        config.resolved("task", "agent", "robot", "teleop")
+    folders = [config.options.run for config in configs]
+    apart = None not in folders and len(set(folders)) == len(configs)
+    planned: dict[str, tuple[Job, Config]] = {}
+    for (own, varying), config, given in zip(combinations, configs, folders, strict=True):
+        name = re.sub(r"[^\w.=+\-]+", "_", "_".join(varying)) or "job"
+        folder = str(given) if apart else str(Path(given or DEFAULT_FOLDER) / name)
+        require_locks(Path(folder).expanduser())
+        file = ["--config", config_file] if config_file else []
+        planned[folder] = Job(folder, ["train", *own, f"run={_quoted(folder)}", *file]), config
+    return list(planned.values())
+
+
+def _quoted(text: str) -> str:
+    """Hydra's grammar would read some folder names as a list, a number or null."""
+    return json.dumps(text, ensure_ascii=False) if text[:1] in "[{'\"" else text
+
+
+def _run_all(jobs: list[Job], start: Callable[[Job], Started], at_once: int | None) -> list[Result]:
+    waiting, running = deque(jobs), list[Started]()
+    results: dict[str, Result] = {}
+    with stop_on_signals() as stop:
+        try:
+            while waiting or running:
+                while waiting and len(running) < (at_once or len(jobs)):
+                    running.append(start(waiting.popleft()))
+                if stop.wait(0.1):
+                    raise KeyboardInterrupt
+                for started in list(running):
+                    if result := started.result():
+                        results[started.job.name] = result
+                        running.remove(started)
+        finally:
+            for started in running:
+                started.interrupt()
+            for started in running:
+                started.close()
+    return [results[job.name] for job in jobs]

@@ -1,0 +1,49 @@
+"""A real server and real clients over sockets, in one process."""
+
+import threading
+from contextlib import closing, contextmanager
+
+from robotrl.data.spool import Spool
+from robotrl.data.store import EpisodeStore
+from robotrl.link.client import Client
+from robotrl.link.server import Server
+from support.commands import wait_for
+from support.stamps import SPEC
+
+
+@contextmanager
+def learner(address, folder, secure=None, spec=SPEC):
+    done = threading.Event()
+    with Server(address, secure=secure) as server, EpisodeStore.for_writing(folder, spec, {}) as store:
+        server.attach(store, 0)
+        thread = threading.Thread(target=lambda: [server.serve(0.01) for _ in iter(done.is_set, True)])
+        thread.start()
+        server.store = store
+        try:
+            yield server
+        finally:
+            done.set()
+            thread.join()
+
+
+@contextmanager
+def actor(address, folder, records=(), spec=SPEC, on_weights=None, **options):
+    with closing(Spool(folder, spec, durable=False)) as spool:
+        spool.append(records)
+        with closing(Client(address, spool, spec, {}, on_weights, **options)) as client:
+            client.spool = spool
+            yield client
+
+
+def deliver(address, folder, records=(), **options):
+    with actor(address, folder, records, **options) as client:
+        wait_for(lambda: client.check() or (client.news and not client.spool.pending))
+
+
+def stored_keys(folder):
+    with EpisodeStore(folder) as store:
+        return [(row.episode, row.position) for row in store.rows()]
+
+
+def keys_of(records):
+    return [(record.episode, record.position) for record in records]

@@ -1,7 +1,7 @@
 """Any task of the DeepMind Control suite, observed through its state or its camera."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from robotrl.arms.contracts import RobotSettings
 from robotrl.config.settings import PositiveCount
 from robotrl.contracts import StepResult
 from robotrl.errors import UserError, choices_hint
+from robotrl.gaps import Gaps
 from robotrl.spec import Array, Observation, ObservationSpec, TaskSpec
 from robotrl_sim.gym import require_simulator
 from robotrl_sim.rendering import opening_gl, prepare_gl
@@ -24,6 +25,7 @@ class DmcSettings:
     id: str
     action_repeat: PositiveCount = 2
     pixels: bool = False
+    gaps: Gaps = field(default_factory=Gaps)
 
     def build(self, robot: RobotSettings) -> "DmcEnv":
         require_simulator("dmc", robot)
@@ -69,6 +71,10 @@ class DmcEnv:
             action_repeat=action_repeat,
             horizon=-(-EPISODE_STEPS // action_repeat),
         )
+
+    @property
+    def mechanics(self) -> Any:
+        return self._env.physics
 
     def reset(self, seed: int) -> Observation:
         self._env.task.random.seed(seed % 2**32)

@@ -19,6 +19,7 @@ from robotrl.arms.contracts import RobotSettings
 from robotrl.config.settings import PositiveCount
 from robotrl.contracts import StepResult
 from robotrl.errors import UserError, choices_hint
+from robotrl.gaps import Gaps
 from robotrl.spec import REWARD_TERM, Array, Observation, ObservationSpec, TaskSpec, flatten_keys
 from robotrl_sim.rendering import prepare_gl
 
@@ -40,6 +41,7 @@ class GymSettings:
     privileged: tuple[str, ...] = ()
     # Keys of a step's `info` that are terms of its reward, for a curriculum.
     reward_terms: tuple[str, ...] = ()
+    gaps: Gaps = field(default_factory=Gaps)
 
     def build(self, robot: RobotSettings) -> "GymEnv":
         require_simulator("gym", robot)
@@ -88,6 +90,11 @@ class GymEnv:
                 f"kwargs.{key}": value for key, value in _own_kwargs(registered).items() if _plain(value)
             },
         )
+
+    @property
+    def mechanics(self) -> Any:
+        """Has MuJoCo's `model` and `data`, if the env is made of those."""
+        return self._env.unwrapped
 
     def settings(self) -> dict[str, Any] | None:
         """The task settings that make this env again, if its id alone does."""

@@ -2,6 +2,7 @@
 
 from robotrl.acting.rig import Rig
 from robotrl.agents.contracts import Planning, Policy
+from robotrl.agents.guided import GuidedPolicy
 from robotrl.agents.visual_policy import VisualPolicy
 from robotrl.config.schema import Options
 from robotrl.learning.compute import COMPILE_FROM_UPDATES, choose_device
@@ -20,6 +21,9 @@ def time_limit_s(options: Options, rig: Rig) -> float | None:
 
 def prepare_to_act(policy: Policy, options: Options, rig: Rig, decisions: int | None = None) -> None:
     """`decisions` is about how many steps the policy will take, where that is known."""
+    if isinstance(policy, GuidedPolicy):
+        for part in (policy.guide, policy.student):
+            prepare_to_act(part, options, rig, decisions)
     if isinstance(policy, VisualPolicy):
         policy.prepare(choose_device(options.device))
     if isinstance(policy, Planning):

@@ -7,10 +7,12 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from robotrl import registry
 from robotrl.acting.copies import Copies
 from robotrl.config.schema import Config, Options
 from robotrl.contracts import Env, EnvBatch, Operator
 from robotrl.errors import UserError
+from robotrl.gaps import Gaps
 from robotrl.messages import say
 
 # By default another thread may keep the interpreter for 5 ms, half a period at 100 Hz.
@@ -44,9 +46,11 @@ def open_rig(config: Config, *, demonstrating: bool = False, envs: int = 1) -> I
     if envs > 1 and getattr(task, "turns", None) == "alternate":
         raise UserError(f"one arm takes turns, not envs={envs}. Set envs=1, or task.turns=forward.")
     with ExitStack() as stack:
-        env = task.build(robot)
-        stack.callback(env.close)
-        env = judged(env, options)
+
+        def build() -> Env:
+            return _with_gaps(stack.enter_context(closing(task.build(robot))), getattr(task, "gaps", Gaps()))
+
+        env = judged(build(), options)
         operator = teleop.build(env, demonstrating=demonstrating) if teleop else None
         if operator:
             stack.callback(operator.close)
@@ -58,8 +62,18 @@ def open_rig(config: Config, *, demonstrating: bool = False, envs: int = 1) -> I
         if envs > 1 and hasattr(task, "build_batch"):
             batch = task.build_batch(envs)
         elif envs > 1:
-            batch = Copies([env, *(stack.enter_context(closing(task.build(robot))) for _ in range(envs - 1))])
+            batch = Copies([env, *(build() for _ in range(envs - 1))])
         yield Rig(env, operator, config.resolved("task", "robot"), batch)
+
+
+def _with_gaps(env: Env, gaps: Gaps) -> Env:
+    if gaps == Gaps():
+        return env
+    if env.interlock:
+        say("task.gaps are for simulators, and do not apply to a real robot")
+        return env
+    gapped: Env = registry.load("adapter", "gaps")(env, gaps)
+    return gapped
 
 
 def judged(env: Env, options: Options) -> Env:

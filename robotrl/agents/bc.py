@@ -28,6 +28,7 @@ class BcSettings(SightSettings):
     intervention_share: Fraction | None = None
 
     FIXED = ("hidden", "layer_norm", "action_history", *FIXED_BY_EYES)
+    NEEDS_REWARDS = False
 
     def build(self, setup: Setup) -> "Bc":
         if not setup.has_demonstrations:

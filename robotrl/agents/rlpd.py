@@ -160,7 +160,7 @@ class Rlpd(nn.Module):
         total = loss = (q - goal.repeat(len(inputs))).square().mean()
         if augmented.images and settings.encoder_cloning_weight:
             mode = self.policy(batch.state[:, 0])[0].tanh()
-            total = loss + settings.encoder_cloning_weight * _cloning_loss(mode, batch)
+            total = loss + settings.encoder_cloning_weight * cloning_loss(mode, batch)
         self.critic_adam.minimise(total, self._critic_and_eyes())
         follow(self.target, self.critic, settings.target_rate)
         metrics = {"critic_loss": loss, "q": q.mean(), "refused_updates": self.critic_adam.refused}
@@ -172,7 +172,7 @@ class Rlpd(nn.Module):
         action, log_density, mode = self.policy.sample(batch.state[:, 0], noise)
         q = self.critic(self._critic_input(batch, 0, action)).squeeze(-1)
         q = q.min(0).values if settings.pessimistic_actor else q.mean(0)
-        cloning = _cloning_loss(mode, batch)
+        cloning = cloning_loss(mode, batch)
         loss = (temperature * log_density - q).mean() + settings.cloning_weight * cloning
         self.actor_adam.minimise(loss, self.policy.network)
 
@@ -183,6 +183,6 @@ class Rlpd(nn.Module):
         return {"actor_loss": loss, "cloning_loss": cloning, "entropy": entropy, "temperature": temperature}
 
 
-def _cloning_loss(mode: Tensor, batch: Batch) -> Tensor:
+def cloning_loss(mode: Tensor, batch: Batch) -> Tensor:
     errors = (mode - batch.actions[:, 0]).square().sum(-1)
     return (errors * batch.prior).sum() / batch.prior.sum().clamp(min=1)

@@ -1,6 +1,6 @@
 """Twin delayed deep deterministic policy gradient (TD3), with n-step returns and an asymmetric critic.
 
-The `drqv2` preset makes it DrQ-v2.
+The `drqv2` preset makes it DrQ-v2, and the `rebrac` preset ReBRAC.
 """
 
 import copy
@@ -15,7 +15,7 @@ from robotrl.agents.mlp_policy import HistoryLength, MlpArchitecture, Width
 from robotrl.agents.networks import EnsembleMlp, Normaliser
 from robotrl.agents.optimiser import Adam, follow
 from robotrl.agents.returns import RewardScale, default_discount, n_step_return
-from robotrl.agents.rlpd import Few
+from robotrl.agents.rlpd import Few, cloning_loss
 from robotrl.agents.sight import FIXED_BY_EYES, Sight, SightSettings, build_policy
 from robotrl.agents.stages import Clockwork, Dials, Stage
 from robotrl.config.settings import Count, Fraction, NonNegative, Positive, PositiveCount
@@ -57,6 +57,9 @@ class Td3Settings(SightSettings):
     # The actor climbs the lower critic, at an action with the target's noise.
     pessimistic_actor: bool = False
     prior_share: Fraction = 0.5
+    # On the squared distance to the prior data's actions: in the actor's loss, and in the critics' target.
+    actor_penalty: NonNegative = 0.0
+    critic_penalty: NonNegative = 0.0
 
     FIXED = (
         "hidden",
@@ -97,6 +100,8 @@ class Td3(nn.Module):
             target_rate=settings.target_rate,
             noise=settings.target_noise or 0,
             noise_clip=settings.target_noise_clip,
+            actor_penalty=settings.actor_penalty,
+            critic_penalty=settings.critic_penalty,
         )
         self.schedule = Schedule(settings.update_ratio, settings.warmup_steps)
 
@@ -123,6 +128,7 @@ class Td3(nn.Module):
             endpoints_only=True,
             prior_share=settings.prior_share,
             action_history=settings.action_history,
+            next_action=bool(settings.critic_penalty),
             **self.sight.sampling,
         )
         self._critic_stage = Stage(self, self._train_critic, setup.compiled)
@@ -189,6 +195,9 @@ class Td3(nn.Module):
             actor = self.target_actor if self.settings.target_actor else self.policy.network
             action = self._noisy(self._act(actor, batch, -1), noise)
             value = self.target_critic(self._critic_input(batch, -1, self.policy.snap_gripper(action)))
+            if self.settings.critic_penalty:
+                distance = (action - batch.actions[:, -1]).square().sum(-1) * batch.valid[:, -1] * batch.prior
+                value = value - dials["critic_penalty"] * distance[:, None]
             reward, weight = n_step_return(batch.rewards, batch.terminated, batch.valid, dials["discount"])
             goal = self.reward_scale.factor * reward + weight * value.amin(0).squeeze(-1)
         inputs = [self._critic_input(x, 0, batch.actions[:, 0]) for x in self.sight.views(augmented, batch)]
@@ -200,12 +209,16 @@ class Td3(nn.Module):
         return metrics | {"seen": batch.state} if augmented.images else metrics
 
     def _train_actor(self, batch: Batch, noise: Tensor | None = None) -> Metrics:
-        action = self._act(self.policy.network, batch, 0)
-        action = self.policy.snap_gripper(action if noise is None else self._noisy(action, noise))
+        mode = self._act(self.policy.network, batch, 0)
+        action = self.policy.snap_gripper(mode if noise is None else self._noisy(mode, noise))
         inputs = self._critic_input(batch, 0, action)
-        loss = -(
-            self.critic(inputs, members=slice(1)) if noise is None else self.critic(inputs).amin(0)
-        ).mean()
+        cautious = noise is not None or self.settings.actor_penalty
+        q = self.critic(inputs).amin(0) if cautious else self.critic(inputs, members=slice(1))
+        loss = -q.mean()
+        if self.settings.actor_penalty:
+            # Dividing by the values' size lets one penalty suit any reward.
+            loss = loss / q.detach().abs().mean().clamp(min=1e-3)
+            loss = loss + self.dials["actor_penalty"] * cloning_loss(mode, batch)
         self.actor_adam.minimise(loss, self.policy.network)
         follow(self.target_actor, self.policy.network, self.dials["target_rate"])
         self.policy.explores_uniformly.fill_(False)

@@ -8,6 +8,7 @@ import numpy as np
 from robotrl.arms.needs import Needs, Workspace, check_quaternion
 from robotrl.config.settings import NonNegative, Positive, PositiveCount
 from robotrl.errors import UserError
+from robotrl.gaps import Gaps
 from robotrl_controllers.limits import SafetyBox
 from robotrl_controllers.poses import Pose, Vector
 
@@ -48,6 +49,7 @@ class ArmTaskSettings:
     reset_spread_rad: NonNegative = 0.0
     cameras: dict[str, dict[str, Any]] = field(default_factory=dict)
     pixels: bool = False
+    gaps: Gaps = field(default_factory=Gaps)
 
     def __post_init__(self) -> None:
         box, reset = self.box(), self.nominal_reset()

@@ -2,9 +2,9 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from robotrl.cli.eval import trained_with
 from robotrl.cli.export import PRECISIONS, byte_size
 from robotrl.cli.options import positive, refuse_words, robot_config
+from robotrl.config.origin import trained_with
 from robotrl.errors import UserError
 from robotrl.signals import stop_on_signals
 

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from robotrl.cli.options import add_console_flag, add_robot_flags, positive, refuse_words, robot_config
+from robotrl.config.origin import trained_with
 from robotrl.errors import UserError
 from robotrl.messages import say
 from robotrl.signals import stop_on_signals
@@ -12,14 +13,16 @@ if TYPE_CHECKING:
     from robotrl.config.schema import Config
     from robotrl.policies.folder import StoredPolicy
 
-# These say how a simulator is watched, not what it simulates.
-_DISPLAY_SETTINGS = ("viewer", "realtime")
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_policy_arguments(parser, episodes=20)
     parser.add_argument("--out", metavar="DIR", help="store the episodes, so that the same command resumes")
     parser.add_argument("--confirm", action="store_true", help="the operator says how each episode ended")
+    parser.add_argument("--offline", metavar="DATA", help="rank on these stored episodes, with no robot")
+    parser.add_argument("--reward", metavar="NAME", help="with --offline: a layer of `robotrl reward label`")
+    parser.add_argument(
+        "--updates", type=positive, metavar="N", help="with --offline: of each fit; default 3000"
+    )
     parser.epilog = "Name several runs to compare them on the same starts: robotrl eval runs/a runs/b"
 
 
@@ -44,6 +47,10 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
     ]
     arguments.overrides = [word for word in arguments.overrides if word not in others]
     refuse_words(arguments, ("steps",), "Use --episodes.")
+    if arguments.offline:
+        return _rank(arguments, [arguments.policy, *others])
+    if arguments.reward or arguments.updates:
+        raise UserError("--reward and --updates are for stored episodes. Add --offline DATA.")
     if others or arguments.out or arguments.confirm:
         result = _compare(arguments, [arguments.policy, *others])
     else:
@@ -131,6 +138,28 @@ def _compare(arguments: argparse.Namespace, names: list[str]) -> dict[str, Any]:
     return {**report["policies"][0], "out": report["out"]} if len(names) == 1 else report
 
 
+def _rank(arguments: argparse.Namespace, names: list[str]) -> dict[str, Any]:
+    for flag in ("video", "plot", "header", "target", "out", "confirm", "robot", "teleop", "console"):
+        if getattr(arguments, flag):
+            raise UserError(f"--offline runs no episodes, so it takes no --{flag}. Leave one out.")
+    refuse_words(arguments, ("task", "robot", "teleop", "classifier"), "--offline takes the data's task.")
+    from robotrl.agents.contracts import Planning
+    from robotrl.learning.compute import choose_device, torch_threads
+    from robotrl.policies.folder import read_policy
+    from robotrl.ranking.ranking import describe_ranking, rank_offline
+
+    options, policies = robot_config(arguments).options, {name: read_policy(name) for name in names}
+    with torch_threads(options.threads):
+        for stored in policies.values():
+            if isinstance(planner := stored.policy, Planning):
+                planner.time_limit_s = None if options.planning_ms is None else options.planning_ms / 1000
+                planner.prepare(choose_device(options.device), bool(options.compile))
+        report = rank_offline(policies, arguments.offline, arguments.reward, options.seed, arguments.updates)
+    if not arguments.json:
+        print(describe_ranking(report))
+    return report
+
+
 def _config(arguments: argparse.Namespace, stored: "StoredPolicy") -> "Config":
     base = trained_with(stored.description.origin)
     config = robot_config(arguments, base=base)
@@ -143,12 +172,3 @@ def _config(arguments: argparse.Namespace, stored: "StoredPolicy") -> "Config":
             "again. Name it with task=gym task.id=module:Id, or use robotrl.load_policy."
         )
     return config
-
-
-def trained_with(origin: dict[str, Any]) -> dict[str, Any]:
-    """The policy's task, and its simulator. A real robot moves only when it is asked for by name."""
-    base = {"task": origin["task"]} if origin.get("task") else {}
-    robot = origin.get("robot")
-    if isinstance(robot, dict) and robot.get("name") == "sim":
-        base["robot"] = {key: value for key, value in robot.items() if key not in _DISPLAY_SETTINGS}
-    return base

@@ -20,8 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> dict[str, Any]:
     with stop_on_signals() as stop:
         from robotrl.clusters.fleet import ACTOR_KEYS, run_fleet
-        from robotrl.config.compose import compose
         from robotrl.config.overrides import split_word
+        from robotrl.learning.starting import compose_learning
         from robotrl.link.server import MAX_ACTORS
 
         if arguments.actors > MAX_ACTORS:
@@ -30,7 +30,7 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
             )
         refuse_words(arguments, ("evaluation", "writer_queue_s"), "Leave it out.")
         words = settings_words(arguments)
-        config = compose(words, arguments.config)
+        config = compose_learning(words, arguments.config)
         config.resolved("task", "agent", "robot", "teleop")
         if not config.robot_settings().simulated or config.name("teleop") not in (None, "scripted"):
             raise UserError(

@@ -3,6 +3,7 @@ import dataclasses
 from typing import Any
 
 from robotrl.cli.options import add_console_flag, refuse_words, settings_words
+from robotrl.errors import UserError
 from robotrl.link.address import DEFAULT_ADDRESS, Address
 from robotrl.signals import stop_on_signals
 
@@ -22,8 +23,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> dict[str, Any]:
     with stop_on_signals() as stop:
-        from robotrl.config.compose import compose
         from robotrl.learning.run_folder import RunFolder
+        from robotrl.learning.starting import compose_learning
         from robotrl.link.server import Server
 
         refuse_words(
@@ -32,7 +33,9 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
             "Give it to `robotrl actor`, which runs the task.",
         )
         refuse_words(arguments, ("evaluation",), "A learner has no env. Use `robotrl eval RUN` beside it.")
-        config = compose(settings_words(arguments), arguments.config)
+        config = compose_learning(settings_words(arguments), arguments.config)
+        if not config.options.online:
+            raise UserError("online=false needs no actors. Use `robotrl train`.")
         folder = config.options.run or DEFAULT_RUN
         options = dataclasses.replace(config.options, run=folder)
         config = dataclasses.replace(config, options=options, groups={**config.groups, "teleop": None})

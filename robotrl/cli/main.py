@@ -19,7 +19,7 @@ COMMANDS = {
     "actor": "run a robot or a simulator for a learner",
     "fleet": "run a learner and many simulated actors, here or on Ray",
     "record": "record demonstrations",
-    "reward": "fit a success classifier on recorded episodes",
+    "reward": "fit a success classifier, or give stored episodes rewards",
     "eval": "measure a policy unassisted, or compare several",
     "imagine": "show a world model's predictions beside the truth",
     "run": "deploy a policy with no learner",

@@ -1,17 +1,21 @@
 import argparse
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from robotrl.cli.options import positive, whole
+from robotrl.errors import UserError
 from robotrl.messages import count
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("action", choices=["train"])
+    parser.add_argument(
+        "action", choices=["train", "label"], help="fit a classifier, or give episodes rewards"
+    )
     parser.add_argument(
         "folders", nargs="+", metavar="DIR", help="recordings and runs, with failures among them"
     )
-    parser.add_argument("--out", required=True, metavar="DIR", help="then use it with classifier=DIR")
+    parser.add_argument("--out", metavar="DIR", help="for train: then use it with classifier=DIR")
     parser.add_argument(
         "--encoder", choices=["small", "resnet18"], default="small", help="default %(default)s"
     )
@@ -22,10 +26,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--updates", type=positive, default=600, metavar="N", help="default %(default)s")
     parser.add_argument("--seed", type=whole, default=0, metavar="S", help="picks the split; default 0")
     parser.add_argument("--device", default="auto", help="auto, cpu or cuda")
+    label = parser.add_argument_group("label")
+    label.add_argument("--by", choices=["last-step", "classifier", "closeness"], help="default last-step")
+    label.add_argument("--classifier", metavar="DIR", help="the --out of `reward train`")
+    label.add_argument("--demos", metavar="DIR", help="the few demonstrations that closeness compares with")
+    label.add_argument("--name", help="of the layer, for demos_reward=NAME; default that of --by")
     parser.epilog = "example: robotrl reward train demos/peg demos/peg-misses --out rewards/peg"
 
 
 def run(arguments: argparse.Namespace) -> dict[str, Any]:
+    others = (
+        ("by", "classifier", "demos", "name") if arguments.action == "train" else ("out", "weights", "inputs")
+    )
+    for flag in others:
+        if getattr(arguments, flag) is not None:
+            raise UserError(f"`reward {arguments.action}` takes no --{flag}. See `robotrl reward --help`.")
+    if arguments.action == "label":
+        return _label(arguments)
+    if not arguments.out:
+        raise UserError("`reward train` writes a classifier. Name its folder with --out.")
     from robotrl.agents.eyes import EyesArchitecture
     from robotrl.agents.resnet import DEFAULT_WEIGHTS
     from robotrl.learning.compute import choose_device
@@ -45,6 +64,30 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
     if not arguments.json:
         print(_describe(report))
     return report
+
+
+def _label(arguments: argparse.Namespace) -> dict[str, Any]:
+    from robotrl.rewards import labelling
+
+    given = [
+        by for by, source in (("classifier", arguments.classifier), ("closeness", arguments.demos)) if source
+    ]
+    by = arguments.by or next(iter(given), "last-step")
+    if given != [by] * (by != "last-step") or len(arguments.folders) > 1:
+        raise UserError(
+            "`reward label` takes one folder. --by classifier needs --classifier DIR, --by closeness needs "
+            "--demos DIR, and --by last-step takes neither."
+        )
+    makers: dict[str, Any] = {
+        "last-step": lambda spec: labelling.last_step,
+        "classifier": partial(labelling.by_classifier, arguments.classifier),
+        "closeness": partial(labelling.by_closeness, arguments.demos),
+    }
+    result = labelling.label_store(arguments.folders[0], arguments.name or by, makers[by])
+    if not arguments.json:
+        text = "returns from {return_min:.3g} to {return_max:.3g}. Train on them with demos_reward={layer}"
+        print(f"{count(result['episodes'], 'episode')}, with {text.format(**result)}")
+    return result
 
 
 def _describe(report: dict[str, Any]) -> str:

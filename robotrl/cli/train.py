@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> dict[str, Any]:
     from robotrl.clusters.sweep import is_launcher_word, sweep
-    from robotrl.config.compose import compose
+    from robotrl.learning.starting import compose_learning
 
     words = settings_words(arguments)
     if arguments.multirun:
@@ -28,7 +28,7 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
         raise UserError("--ray, --jobs and Hydra's launchers run a sweep. Add -m.")
     refuse_words(arguments, ("max_staleness", "spool_gb", "writer_queue_s"), "`train` has no link.")
     try:
-        config = compose(words, arguments.config)
+        config = compose_learning(words, arguments.config)
         config.resolved("task", "agent", "robot", "teleop")
     except UserError as error:
         if any(re.fullmatch(r"[^=]+=[\w.\-]+(,[\w.\-]+)+", word) for word in arguments.overrides):

@@ -46,11 +46,11 @@ class _Resuming:
         return super().checkpoint(*arguments, **named)  # type: ignore[misc]
 
 
-class Local(_Resuming, LocalLauncher):  # type: ignore[misc]
+class Local(_Resuming, LocalLauncher):
     pass
 
 
-class Slurm(_Resuming, SlurmLauncher):  # type: ignore[misc]
+class Slurm(_Resuming, SlurmLauncher):
     pass
 
 
@@ -71,7 +71,7 @@ def submit(jobs: Sequence[Job], launcher: str, settings: Sequence[str], folder: 
     instance = (Slurm if slurm else Local)(**values)
     instance.config = config
     try:
-        return list(instance.launch([job.words for job in jobs], 0))  # type: ignore[arg-type]
+        return list(instance.launch([job.words for job in jobs], 0))
     except UncompletedJobError as error:
         raise UserError(
             f"a job did not finish: {str(error).strip().splitlines()[0]} Its log is in {folder}/.submitit, "

@@ -10,10 +10,10 @@ from typing import Any
 
 from robotrl.clusters import on_ray
 from robotrl.clusters.jobs import Job, LocalProcess, Result, Started
-from robotrl.config.compose import compose
 from robotrl.config.overrides import expand_sweep
 from robotrl.config.schema import Config
 from robotrl.errors import CheckFailed, UserError, choices_hint
+from robotrl.learning.starting import compose_learning
 from robotrl.messages import say
 from robotrl.mounts import require_locks
 from robotrl.signals import stop_on_signals
@@ -89,7 +89,7 @@ def _launcher(words: list[str], ray: str | None) -> tuple[str, list[str]]:
 def _plan(words: list[str], config_file: str | None) -> list[tuple[Job, Config]]:
     """Jobs that would share a folder get one each inside it."""
     combinations = expand_sweep(words)
-    configs = [compose(own, config_file) for own, _ in combinations]
+    configs = [compose_learning(own, config_file) for own, _ in combinations]
     for config in configs:
         config.resolved("task", "agent", "robot", "teleop")
     folders = [config.options.run for config in configs]

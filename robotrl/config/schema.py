@@ -41,6 +41,20 @@ class EvaluationSettings:
 
 
 @dataclass(frozen=True)
+class FinetuneSettings:
+    """What `init` is used for."""
+
+    # Go on from its agent and keep its data; go on and drop its data; or let its policy start each episode.
+    method: Literal["rlpd", "wsrl", "jsrl"] = "rlpd"
+    # For wsrl: decisions that the unchanged policy takes before the first update.
+    warmup_steps: Count = 1000
+    # For jsrl: the handover moves this often, once that many episodes come this near the guide's return.
+    stages: PositiveCount = 10
+    episodes: PositiveCount = 5
+    tolerance: NonNegative = 0.2
+
+
+@dataclass(frozen=True)
 class WandbSettings:
     mode: Literal["disabled", "offline", "online"] = "disabled"
     project: str = "robotrl"
@@ -67,6 +81,12 @@ class Options:
     steps: Count | None = None
     run: str | None = None
     demos: str | None = None
+    # A layer that `robotrl reward label` has made, in place of the demonstrations' own rewards.
+    demos_reward: str | None = None
+    # False trains on `demos` alone, and `steps` then counts updates.
+    online: bool = True
+    init: str | None = None
+    finetune: FinetuneSettings = field(default_factory=FinetuneSettings)
     # For `train` and `actor`: the envs that step together, and a time limit shorter than the task's.
     envs: Annotated[int, msgspec.Meta(ge=1, le=4096)] = 1
     episode_steps: PositiveCount | None = None
@@ -100,6 +120,12 @@ class Options:
         return self.console or self.console_port is not None
 
     def __post_init__(self) -> None:
+        if self.finetune != FinetuneSettings() and not self.init:
+            raise UserError("the finetune settings need a run to start from. Add init=RUN.")
+        if not self.online and self.finetune.method != "rlpd":
+            raise UserError(
+                f"finetune.method={self.finetune.method} needs new episodes. Leave online=false out."
+            )
         if self.rlif and self.curriculum:
             raise UserError("rlif=true leaves no reward for a curriculum to weigh. Set curriculum=null.")
         if len(self.replay.sources) > MAX_SOURCES:

@@ -44,6 +44,8 @@ class Sampling:
     # Spreads each reward over the steps around it, by these weights for the steps from -n to n.
     reward_spread: tuple[float, ...] = ()
     encoding: FrameEncoding | None = None
+    # `actions` and `valid` get one more step: the one that was taken from the window's last observation.
+    next_action: bool = False
 
 
 class Batch(NamedTuple):

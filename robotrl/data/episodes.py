@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from robotrl.data.records import Codec, DamagedRecord, End, Start, Step, unpack_action
-from robotrl.data.store import EpisodeStore, Row
+from robotrl.data.store import OPERATOR_LAYER, EpisodeStore, Row
 from robotrl.errors import UserError
 from robotrl.spec import Array, TaskSpec
 
@@ -29,23 +29,45 @@ class Episode:
         return len(self.actions)
 
 
-def open_episodes(path: str | Path) -> Iterator[Episode]:
+@dataclass(frozen=True)
+class Located:
+    """An episode, and the records that it was made from."""
+
+    episode: Episode
+    id: bytes
+    rows: list[Row]
+
+    @property
+    def first(self) -> int:
+        return self.rows[0].position
+
+
+def open_episodes(path: str | Path, *, reward: str | None = None) -> Iterator[Episode]:
     """The episodes of a run or a recording, oldest first. Discarded ones are left out.
 
-    Rewards and outcomes are those that the operator's vetoes and grants have left.
+    Rewards and outcomes are those that the operator's vetoes and grants have left. `reward` names a
+    layer of `robotrl reward label` to take their place.
     """
-    return _episodes(EpisodeStore(path))
+    store = EpisodeStore(path)
+    if reward is not None:
+        store.require_layer(reward)
+    return _episodes(store, reward)
 
 
-def _episodes(store: EpisodeStore) -> Iterator[Episode]:
+def located_episodes(store: EpisodeStore, layer: str | None = None) -> Iterator[Located]:
+    for episode_id in store.episode_ids():
+        rows = store.episode_rows(episode_id, layer or OPERATOR_LAYER)
+        if any(isinstance(row.event, DamagedRecord) for row in rows):
+            raise UserError(f"{store.folder} is damaged. `robotrl data verify` lists where.")
+        for stretch in _unbroken(rows):
+            if episode := _episode(store.spec, stretch, rows[-1]):
+                verdict = store.verdict(episode_id) if stretch[-1] is rows[-1] else None
+                yield Located(_reviewed(episode, verdict), episode_id, stretch)
+
+
+def _episodes(store: EpisodeStore, layer: str | None) -> Iterator[Episode]:
     with store:
-        for episode_id in store.episode_ids():
-            rows = store.episode_rows(episode_id)
-            if any(isinstance(row.event, DamagedRecord) for row in rows):
-                raise UserError(f"{store.folder} is damaged. `robotrl data verify` lists where.")
-            for stretch in _unbroken(rows):
-                if episode := _episode(store.spec, stretch, rows[-1]):
-                    yield _reviewed(episode, store.verdict(episode_id) if stretch[-1] is rows[-1] else None)
+        yield from (located.episode for located in located_episodes(store, layer))
 
 
 def _reviewed(episode: Episode, verdict: bool | None) -> Episode:

@@ -8,7 +8,6 @@ from typing import Any
 import msgspec
 
 from robotrl.data import spool
-from robotrl.data.database import Damaged
 from robotrl.data.inspection import KNOWN_GAPS, find_gaps, summarise
 from robotrl.data.records import in_batches
 from robotrl.data.salvage import Salvage, salvage
@@ -76,9 +75,8 @@ def _copy_notes_and_layers(found: Salvage, store: EpisodeStore) -> None:
         store.keep_note("comparison", note)
     # The operator's layer was made anew from its records.
     sql = "SELECT layer, episode, position, reward, terminated FROM labels WHERE layer != ?"
-    for row in found.query(sql, OPERATOR_LAYER):
-        with suppress(Damaged):
-            store.label(*row)
+    kinds = (str, bytes, int, float | None, int)
+    store.label_all(row for row in found.query(sql, OPERATOR_LAYER) if all(map(isinstance, row, kinds)))
 
 
 def _copy_run_files(source: Path, new: Path) -> None:

@@ -136,12 +136,15 @@ class Replay:
         prior = np.zeros(len(starts), np.float32)
         prior[:prior_count] = 1
         images, tensor = self._frames.take(filmed, rng) if self._frames else {}, torch.from_numpy
+        rewards = self._spread_rewards(left, spread) * valid if spread else self._rewards_at(left)
+        if sampling.next_action:
+            valid = np.column_stack([valid, self._next.take(path[:, -1]) != path[:, -1]])
         return Batch(
             state=tensor(self._states.take(observed, axis=0)),
             privileged=tensor(self._privileged.take(observed, axis=0)),
             images={key: tensor(frames) for key, frames in images.items()},
-            actions=tensor(self._actions.take(left, axis=0)),
-            rewards=tensor(self._spread_rewards(left, spread) * valid if spread else self._rewards_at(left)),
+            actions=tensor(self._actions.take(path if sampling.next_action else left, axis=0)),
+            rewards=tensor(rewards),
             terminated=tensor(self._terminated.take(left)),
             valid=tensor(valid.astype(np.float32)),
             prior=tensor(prior),

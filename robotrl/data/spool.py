@@ -54,6 +54,13 @@ class Receipt(msgspec.Struct, frozen=True):
 
 
 class Spool:
+    id: str
+    receipt: Receipt | None
+    # Records, and the steps among them, that wait for the learner.
+    pending: int
+    pending_steps: int
+    _pending_bytes: int
+
     def __init__(
         self, folder: Path, spec: TaskSpec, *, durable: bool, limit_gb: float = float("inf")
     ) -> None:
@@ -155,8 +162,8 @@ class Spool:
         elif fault := next(spool_faults(self.folder), None):
             _replace_damaged(self.folder, spec, fault)
         self._database = Database(path, LAYOUT, writable=True, durable=durable)
-        self.id: str = self._database.meta("id", str)
-        self.receipt: Receipt | None = self._database.meta("receipt", Receipt | None)
+        self.id = self._database.meta("id", str)
+        self.receipt = self._database.meta("receipt", Receipt | None)
         (counts,) = self._database.query(
             "SELECT count(*), total(is_step), total(length(payload)) FROM records"
         )

@@ -2,7 +2,7 @@
 
 import sqlite3
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import compress
 from pathlib import Path
 from typing import Any, Self
@@ -12,7 +12,7 @@ import msgspec
 from robotrl.data.database import Damaged, Database, Layout, create_database
 from robotrl.data.records import DamagedRecord, Event, Key, Label, Record, Step, is_label, unseal
 from robotrl.data.write_log import log_fault
-from robotrl.errors import UserError
+from robotrl.errors import UserError, choices_hint
 from robotrl.spec import TaskSpec
 
 FILE_NAME = "episodes.sqlite"
@@ -158,14 +158,8 @@ class EpisodeStore:
         rows = list(
             map(_row, self._database.query(f"{_SELECT} WHERE episode = ? ORDER BY position", episode))
         )
-        sql = "SELECT position, reward, terminated FROM labels WHERE layer = ? AND episode = ?"
-        labels = {position: label for position, *label in self._database.query(sql, layer, episode)}
-        for index, row in enumerate(rows):
-            if isinstance(row.event, Step) and row.position in labels:
-                reward, terminated = labels[row.position]
-                step = msgspec.structs.replace(row.event, reward=reward, terminated=bool(terminated))
-                rows[index] = Row(row.seq, row.episode, row.position, step)
-        return rows
+        labels = self.layer(layer, episode) if layer else {}
+        return [relabelled(row, labels) for row in rows]
 
     def row(self, episode: bytes, position: int) -> Row | None:
         """As it was stored, with no label applied."""
@@ -183,9 +177,25 @@ class EpisodeStore:
         self, layer: str, episode: bytes, position: int, reward: float | None, terminated: bool
     ) -> None:
         """Revise a step's reward and termination in a named layer. The step itself never changes."""
+        self.label_all([(layer, episode, position, reward, terminated)])
+
+    def layers(self) -> list[str]:
+        return [name for (name,) in self._database.query("SELECT DISTINCT layer FROM labels")]
+
+    def layer(self, name: str, episode: bytes) -> dict[int, tuple[float | None, bool]]:
+        """Rewards and terminations by position."""
+        sql = "SELECT position, reward, terminated FROM labels WHERE layer = ? AND episode = ?"
+        return {row[0]: (row[1], bool(row[2])) for row in self._database.query(sql, name, episode)}
+
+    def require_layer(self, name: str) -> None:
+        if name not in (known := self.layers()):
+            hint = choices_hint(name, known) if known else "Make one with `robotrl reward label`."
+            raise UserError(f"{self.folder} has no layer of rewards named {name!r}. {hint}")
+
+    def label_all(self, rows: Iterable[tuple[str, bytes, int, float | None, bool]]) -> None:
+        """`label` for each, all or none."""
         with self._database.transaction() as connection:
-            row = (layer, episode, position, reward, terminated)
-            connection.execute(_LABEL, row)
+            connection.executemany(_LABEL, rows)
 
     def structure_faults(self) -> list[str]:
         logged = log_fault(self._database.path, LAYOUT.page_size)
@@ -215,6 +225,14 @@ class EpisodeStore:
 
 _SELECT = "SELECT seq, episode, position, payload, checksum FROM records"
 _LABEL = "INSERT OR REPLACE INTO labels VALUES (?, ?, ?, ?, ?)"
+
+
+def relabelled(row: Row, labels: Mapping[int, tuple[float | None, bool]]) -> Row:
+    if not isinstance(row.event, Step) or row.position not in labels:
+        return row
+    reward, terminated = labels[row.position]
+    step = msgspec.structs.replace(row.event, reward=reward, terminated=terminated)
+    return Row(row.seq, row.episode, row.position, step)
 
 
 def _insert(connection: sqlite3.Connection, records: Sequence[Record]) -> list[bool]:

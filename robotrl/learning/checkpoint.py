@@ -10,10 +10,13 @@ from torch import Tensor
 
 from robotrl.errors import NewerFormat, UserError
 from robotrl.files import write_atomically
+from robotrl.learning.handover import Handover
 from robotrl.messages import say
 from robotrl.policies.tensor_files import pack_tensors, read_tensors
 
 FORMAT = 1
+# Settings that name what a run reads, and that it must be given again.
+SOURCES = ("init", "demos", "demos_reward", "classifier")
 _CURE = "Restore a copy, or move it away to train anew on the stored episodes."
 
 
@@ -31,6 +34,12 @@ class Progress(msgspec.Struct):
     sampler_state: str = ""
     rlif: bool = False
     classifier: str | None = None
+    demos_reward: str | None = None
+    online: bool = True
+    # With `init`: that run, and what it was used for.
+    init: str | None = None
+    finetune: str | None = None
+    handover: Handover = msgspec.field(default_factory=Handover)
     rollbacks: int = 0
     wall_s: float = 0.0
 
@@ -82,26 +91,13 @@ def read_checkpoint(path: Path) -> tuple[dict[str, Tensor], Progress]:
 
 def compare_settings(path: Path, before: Progress, now: Progress, fixed: tuple[str, ...]) -> list[str]:
     """Describes the changes that will take effect, and refuses those that could not."""
-    old = {
-        "seed": before.seed,
-        "demos": before.demos,
-        "rlif": before.rlif,
-        "classifier": before.classifier,
-        **{f"agent.{key}": value for key, value in before.agent.items()},
-    }
-    new = {
-        "seed": now.seed,
-        "demos": now.demos,
-        "rlif": now.rlif,
-        "classifier": now.classifier,
-        **{f"agent.{key}": value for key, value in now.agent.items()},
-    }
+    old, new = _settings(before), _settings(now)
     changes = []
     # In the order of `fixed`, so that a preset is named before the settings that it changes.
-    for key in dict.fromkeys(["seed", "agent.name", *(f"agent.{name}" for name in fixed), *new]):
+    for key in dict.fromkeys(["seed", "online", "agent.name", *(f"agent.{name}" for name in fixed), *new]):
         if key not in old or key not in new or old[key] == new[key]:
             continue
-        if key.removeprefix("agent.") in ("seed", "rlif", "name", *fixed):
+        if key.removeprefix("agent.") in ("seed", "rlif", "online", "finetune.method", "name", *fixed):
             was = f"{key.removesuffix('.name')}={str(old[key]).replace(' ', '')}"
             raise UserError(
                 f"{path.parent} was trained with {was}, which cannot change to {new[key]} on resume. "
@@ -109,3 +105,9 @@ def compare_settings(path: Path, before: Progress, now: Progress, fixed: tuple[s
             )
         changes.append(f"{key} changes from {old[key]} to {new[key]}")
     return changes
+
+
+def _settings(progress: Progress) -> dict[str, Any]:
+    own = {name: getattr(progress, name) for name in ("seed", "online", "rlif", *SOURCES)}
+    agent = {f"agent.{key}": value for key, value in progress.agent.items()}
+    return {**own, "finetune.method": progress.finetune, **agent}

@@ -33,10 +33,9 @@ def choose_device(name: str) -> torch.device:
 def sized_agent(config: Config, spec: TaskSpec, device: torch.device) -> Any:
     """The agent's settings, with its preset for this task and device under what the user gave."""
     settings = config.agent_settings()
-    if not hasattr(settings, "preset"):
-        return settings
     given = set(config.groups["agent"] or ()) - {"size"}
-    preset = settings.preset(spec, device)
+    preset = settings.preset(spec, device) if hasattr(settings, "preset") else {}
+    preset |= {} if config.options.online else getattr(settings, "OFFLINE", {})
     return dataclasses.replace(settings, **{key: preset[key] for key in preset.keys() - given})
 
 
@@ -44,6 +43,8 @@ def should_compile(options: Options, update_ratio: float, action_repeat: int) ->
     """Never depends on the cache, so that one command always gives one run."""
     if options.compile != "auto":
         return bool(options.compile)
+    if not options.online:
+        update_ratio = action_repeat = 1
     return options.steps is None or options.steps / action_repeat * update_ratio >= COMPILE_FROM_UPDATES
 
 

@@ -1,16 +1,20 @@
 """Keeps replay, the totals and the agent's statistics level with the stores on disk."""
 
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache, partial
+from itertools import islice, takewhile
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
 from robotrl.config.schema import Options
 from robotrl.data.batch import Batch, Sampling
 from robotrl.data.frames import Frames, frame_bytes
-from robotrl.data.records import DamagedRecord, Step
+from robotrl.data.records import Codec, DamagedRecord, Event, Step
 from robotrl.data.replay import Replay, bytes_per_slot
-from robotrl.data.store import EpisodeStore
+from robotrl.data.store import EpisodeStore, Row, relabelled
 from robotrl.data.tally import Outcome, Tally
 from robotrl.errors import UserError, choices_hint
 from robotrl.messages import say
@@ -37,8 +41,12 @@ class Experience:
         observe: Callable[[Array, Array], None],
         observed: dict[str, int],
         sampling: Sampling,
+        earlier: EpisodeStore | None = None,
     ) -> None:
-        """`observed` is kept at each store's last record that was given to `observe`."""
+        """`observed` is kept at each store's last record that was given to `observe`.
+
+        An `earlier` run's steps count as old online ones, which no agent imitates.
+        """
         self._observe, self._observed = observe, observed
         self._curriculum, self._rlif = options.curriculum, options.rlif
         curriculum, settings = options.curriculum, options.replay
@@ -50,7 +58,7 @@ class Experience:
                     "A Gymnasium env's are named by task.reward_terms, and curriculum=null drops them all."
                 )
         self._read = 0
-        self.largest_reward = 0.0
+        self.largest_reward, self.unrewarded = 0.0, 0
         self.tally = Tally(spec)
         history, budget = sampling.action_history, settings.memory_gb * 1e9
         slot_bytes, picture_bytes = (
@@ -60,6 +68,7 @@ class Experience:
         # Frames can go to the disk, and the rest cannot, so the rest may take half.
         capacity = min(settings.capacity, int(budget / (2 if picture_bytes else 1) / slot_bytes))
         capacity = max(16 * (1 + len(settings.sources)), capacity)
+        capacity = capacity if options.online or earlier else 16 * (1 + len(settings.sources))
         pinned = demonstrations.record_count() if demonstrations else 0
         slots = capacity + pinned
         resident = max(0, min(slots, int((budget - slots * slot_bytes) / (picture_bytes or 1))))
@@ -81,12 +90,24 @@ class Experience:
                 f"replay would need {need}, more than there is. Lower replay.memory_gb."
             ) from None
         if demonstrations:
-            for _ in self._load(demonstrations, after=0, until=pinned):
-                pass
+            rows = _sound(demonstrations, takewhile(lambda row: row.seq <= pinned, demonstrations.rows()))
+            if layer := options.demos_reward:
+                demonstrations.require_layer(layer)
+                labels = lru_cache(maxsize=1024)(partial(demonstrations.layer, layer))
+                rows = (relabelled(row, labels(row.episode)) for row in rows)
+            deque(self._load(demonstrations, _finite(demonstrations, rows), demonstration=True), maxlen=0)
             if not self.replay.demonstrations.size:
                 raise UserError(f"every episode in {demonstrations.folder} was discarded. Record more.")
+            if self.unrewarded and options.online:
+                say(
+                    f"warning: {self.unrewarded:,} steps of {demonstrations.folder} have no reward, and count "
+                    "as 0. `robotrl reward label` gives them one."
+                )
+        if earlier and not (demonstrations and demonstrations.id == earlier.id):
+            deque(self._load(earlier, _sound(earlier, earlier.rows())), maxlen=0)
         prior = f" and {self.replay.demonstrations.size:,} demonstration steps" if demonstrations else ""
-        say(f"replay keeps the last {capacity:,} steps{prior}, and will need up to {need}")
+        held = f"the last {capacity:,} steps{prior}" if options.online else prior.removeprefix(" and ")
+        say(f"replay keeps {held}, and will need up to {need}")
         if picture_bytes and resident < slots:
             say(f"past {resident:,} steps, it pages {picture_bytes / 1e3:,.0f} KB of each to the disk")
 
@@ -101,36 +122,58 @@ class Experience:
 
     def catch_up(self, store: EpisodeStore) -> Iterator[Outcome | Step]:
         """Takes in the run's new records. Yields each step, and each finished episode's outcome."""
-        return self._load(store, after=self._read)
+        for row, event in self._load(store, _sound(store, store.rows(self._read))):
+            self._read = row.seq
+            if outcome := self.tally.add(row.episode, event):
+                yield outcome
+            elif isinstance(event, Step):
+                yield event
 
-    def _load(self, store: EpisodeStore, after: int, until: int | None = None) -> Iterator[Outcome | Step]:
-        own = until is None
+    def _load(
+        self, store: EpisodeStore, rows: Iterable[Row], *, demonstration: bool = False
+    ) -> Iterator[tuple[Row, Event]]:
         unseen: list[Array] = []
         rewards: list[float] = []
-        for row in store.rows(after):
-            if until is not None and row.seq > until:
-                break
-            if own:
-                self._read = row.seq
-            if isinstance(row.event, DamagedRecord):
-                say(f"warning: skipping record {row.seq} of {store.folder}: {row.event}")
-                continue
-            vector = self.replay.add(row.episode, row.position, row.event, demonstration=not own)
-            if isinstance(row.event, Step) and abs(row.event.reward or 0.0) > self.largest_reward:
-                self.largest_reward = abs(row.event.reward or 0.0)
+        for row in rows:
+            event = cast(Event, row.event)
+            vector = self.replay.add(row.episode, row.position, event, demonstration=demonstration)
+            reward = event.reward if isinstance(event, Step) else None
+            if reward is None:
+                self.unrewarded += demonstration and isinstance(event, Step)
+            elif abs(reward) > self.largest_reward:
+                self.largest_reward = abs(reward)
             if row.seq > self._observed.get(store.id, 0):
                 self._observed[store.id] = row.seq
                 if vector is not None:
                     unseen.append(vector)
-                if isinstance(row.event, Step) and row.event.reward is not None and not self._rlif:
-                    rewards.append(row.event.reward)
+                if reward is not None and not self._rlif:
+                    rewards.append(reward)
             if len(unseen) >= _OBSERVE_ROWS:
                 self._observe(np.array(unseen), np.array(rewards))
                 unseen, rewards = [], []
-            if own:
-                if outcome := self.tally.add(row.episode, row.event):
-                    yield outcome
-                elif isinstance(row.event, Step):
-                    yield row.event
+            yield row, event
         if unseen:
             self._observe(np.array(unseen), np.array(rewards))
+
+
+def _sound(store: EpisodeStore, rows: Iterable[Row]) -> Iterator[Row]:
+    for row in rows:
+        if isinstance(row.event, DamagedRecord):
+            _warn_once(f"warning: skipping record {row.seq} of {store.folder}: {row.event}")
+        else:
+            yield row
+
+
+def _finite(store: EpisodeStore, rows: Iterator[Row]) -> Iterator[Row]:
+    """An import keeps what a sensor logged. Such a step is a gap here, since one NaN would spoil them all."""
+    codec = Codec(store.spec)
+    while page := list(islice(rows, 64)):
+        if not codec.finite([cast(Event, row.event) for row in page]):
+            _warn_once(
+                f"warning: skipping steps of {store.folder} that are not finite. See `robotrl data check`."
+            )
+            page = [row for row in page if codec.finite([cast(Event, row.event)])]
+        yield from page
+
+
+_warn_once = lru_cache(maxsize=64)(say)

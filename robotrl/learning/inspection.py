@@ -20,7 +20,7 @@ def weight_faults(run: Path) -> list[str]:
         for path, read in checks.items():
             try:
                 if path.exists():
-                    read(path)  # type: ignore[operator]
+                    read(path)
             except NewerFormat:
                 raise
             except UserError as damage:

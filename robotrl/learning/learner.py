@@ -9,7 +9,8 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from robotrl.agents.contracts import Agent, Metrics, Setup
+from robotrl.agents.contracts import Agent, Metrics, Policy, Schedule, Setup
+from robotrl.agents.guided import GuidedPolicy
 from robotrl.config.schema import Config
 from robotrl.config.settings import to_values
 from robotrl.data.records import Step
@@ -18,6 +19,7 @@ from robotrl.data.tally import Outcome
 from robotrl.errors import DiskFull, UserError
 from robotrl.learning.best import Best, Score, training_score
 from robotrl.learning.checkpoint import (
+    SOURCES,
     Progress,
     compare_settings,
     pack_checkpoint,
@@ -27,6 +29,7 @@ from robotrl.learning.checkpoint import (
 from robotrl.learning.compute import choose_device, should_compile, sized_agent
 from robotrl.learning.divergence import CHECK_INTERVAL, Rollback
 from robotrl.learning.experience import Experience, open_demonstrations
+from robotrl.learning.initial import earlier_steps, initial_policy, take_over
 from robotrl.learning.metrics import MetricsLog
 from robotrl.learning.run_folder import RunFolder
 from robotrl.messages import say
@@ -52,15 +55,17 @@ class Learner:
         settings = sized_agent(config, spec, self._device)
         agent_values = {"name": config.name("agent"), **to_values(settings)}
         self._sampler = np.random.default_rng(options.seed)
+        method = options.finetune.method if options.init else None
+        sources = {name: getattr(options, name) for name in SOURCES}
         self._progress = Progress(
-            options.seed, agent_values, options.demos, rlif=options.rlif, classifier=options.classifier
+            options.seed, agent_values, rlif=options.rlif, online=options.online, finetune=method, **sources
         )
         self._metrics: Metrics = {}
         self._refused = 0.0
         # For each step since the last log line, the updates between its weights and its arrival.
         self._ages: list[int] = []
         self.staleness: float | None = None
-        self._started_at = time.monotonic()
+        self._started_at = self._saved_at = time.monotonic()
         self._resources = ExitStack()
         with ExitStack() as resources, ExitStack() as loading:
             if EpisodeStore.exists(run.path):
@@ -74,6 +79,11 @@ class Learner:
                 raise UserError(f"{run.path} cannot be its own demonstrations. Give run=DIR another folder.")
             if demonstrations:
                 demonstrations.require(spec, "Record again, or use the settings that it was recorded with.")
+            elif options.demos_reward:
+                raise UserError("demos_reward names a layer of the demonstrations. Add demos=DIR.")
+            initial = initial_policy(options.init, run.path, spec) if options.init else None
+            kept = earlier_steps(options.init) if options.init and method == "rlpd" else None
+            earlier = loading.enter_context(EpisodeStore(kept)) if kept else None
             compiled = should_compile(options, settings.update_ratio, spec.action_repeat)
             with torch.random.fork_rng(devices=[]):
                 torch.default_generator.manual_seed(options.seed)
@@ -81,6 +91,13 @@ class Learner:
                 self.agent: Agent = settings.build(setup)
             if run.checkpoint.exists():
                 self._restore(settings.FIXED, config.given if acts else config.given | {"classifier"})
+            elif options.init and method != "jsrl":
+                take_over(options.init, self.agent, self._progress, settings.FIXED)
+            self.schedule = self._schedule(self.agent.schedule)
+            self._guided = (
+                GuidedPolicy.of(initial, self.agent.policy) if initial and method == "jsrl" else None
+            )
+            self._move_handover()
             self._started_at -= self._progress.wall_s
             self._experience = Experience(
                 spec,
@@ -90,8 +107,18 @@ class Learner:
                 self.agent.observe,
                 self._progress.observed,
                 self.agent.sampling,
+                earlier,
             )
             resources.callback(self._experience.close)
+            if (
+                not options.online
+                and self._experience.unrewarded
+                and getattr(settings, "NEEDS_REWARDS", True)
+            ):
+                raise UserError(
+                    f"{options.demos} has steps with no reward. Give it rewards with `robotrl reward "
+                    "label` and set demos_reward=NAME, or use agent=bc."
+                )
             values = {**to_values(options), "agent": agent_values, **config.resolved("teleop"), **origin}
             values = {key: value for key, value in values.items() if value is not None}
             run.record_settings(values)
@@ -121,13 +148,17 @@ class Learner:
         return self._progress.updates
 
     @property
+    def acting_policy(self) -> Policy:
+        return self._guided or self.agent.policy
+
+    @property
     def pretraining(self) -> bool:
-        return self._progress.pretrain_updates < self.agent.schedule.pretrain_updates
+        return self._progress.pretrain_updates < self.schedule.pretrain_updates
 
     @property
     def backlog(self) -> float:
         """Decisions taken in whose updates are still to be made."""
-        return int(self._progress.credit) / (self.agent.schedule.update_ratio or 1)
+        return int(self._progress.credit) / (self.schedule.update_ratio or 1)
 
     @property
     def update_ratio(self) -> float:
@@ -136,7 +167,7 @@ class Learner:
         return (self._online_updates - updates) / max(self.tally.decisions - decisions, 1)
 
     def ingest(self) -> None:
-        schedule = self.agent.schedule
+        schedule = self.schedule
         for arrived in self._experience.catch_up(self.store):
             if not isinstance(arrived, Step):
                 self._log_episode(arrived)
@@ -148,7 +179,7 @@ class Learner:
             if self.tally.decisions == schedule.warmup_steps + 1:
                 self._progress.credit += schedule.warmup_updates
             if self.tally.decisions % self._options.log_interval == 0:
-                self._log_training()
+                self.log_training()
 
     def update_if_due(self) -> bool:
         """Makes one update, if pretraining or the steps taken in call for one."""
@@ -172,10 +203,11 @@ class Learner:
             self._metrics = {}
             say(f"warning: training diverged, so it goes back to its last good state: {fault}")
 
-    def packed_policy(self) -> PackedPolicy:
+    def packed_policy(self, *, for_actors: bool = False) -> PackedPolicy:
         """Never one that has diverged."""
         self.check_for_divergence()
-        return pack_policy(self.agent.policy, self._progress.agent["name"], self._origin, self.updates)
+        policy = self.acting_policy if for_actors else self.agent.policy
+        return pack_policy(policy, self._progress.agent["name"], self._origin, self.updates)
 
     def save_if_due(self) -> None:
         if time.monotonic() - self._saved_at >= self._options.checkpoint_interval_s:
@@ -201,14 +233,15 @@ class Learner:
         checkpoint = pack_checkpoint(self.agent.state_dict(), self._progress)
         write_checkpoint(self._run.checkpoint, checkpoint)
         policy.write(self._run.policy)
-        score = score or training_score(self.tally, self.updates)
+        if not score and not (self._guided and self._guided.guide_steps):
+            score = training_score(self.tally, self.updates)
         if score and self._best.is_beaten_by(score):
             self._best.keep(score, checkpoint, policy)
         self._saved_at = time.monotonic()
 
     def finish(self) -> None:
         self.ingest()
-        self._log_training()
+        self.log_training()
         self.save()
 
     def __enter__(self) -> Self:
@@ -221,12 +254,31 @@ class Learner:
     def _online_updates(self) -> int:
         return self._progress.updates - self._progress.pretrain_updates
 
+    def _schedule(self, own: Schedule) -> Schedule:
+        options = self._options
+        if not options.online:
+            return Schedule(0.0, pretrain_updates=options.steps or 0)
+        if self._progress.finetune == "wsrl":
+            return Schedule(own.update_ratio, options.finetune.warmup_steps)
+        return Schedule(own.update_ratio) if self._progress.finetune == "rlpd" else own
+
+    def _move_handover(self) -> None:
+        if self._guided:
+            self._guided.guide_steps.fill_(self._progress.handover.guide_steps(self._options.finetune))
+
     def _restore(self, fixed: tuple[str, ...], given: frozenset[str]) -> None:
         path = self._run.checkpoint
         tensors, progress = read_newest_sound(path)
+        if self._progress.online and not progress.online:
+            raise UserError(
+                f"{self._run.path} was trained offline. Go on with online=false, or fine-tune it in another "
+                f"folder with init={self._run.path}."
+            )
+        if progress.init and not self._progress.init:
+            raise UserError(f"{self._run.path} was started with init={progress.init}. Give that again.")
         changes = compare_settings(path, progress, self._progress, fixed)
-        for key, value in {"demos": progress.demos, "classifier": progress.classifier}.items():
-            if value and key not in given:
+        for key in SOURCES:
+            if (value := getattr(progress, key)) and key not in given and not getattr(self._progress, key):
                 raise UserError(
                     f"{self._run.path} was trained with {key}={value}. Give that again, or "
                     f"{key}=null to go on without."
@@ -240,10 +292,12 @@ class Learner:
                 f"{path} does not fit this agent. Use the settings in config.yaml beside it."
             ) from None
         self._sampler.bit_generator.state = json.loads(progress.sampler_state)
-        progress.agent, progress.demos = self._progress.agent, self._progress.demos
-        progress.classifier = self._progress.classifier
+        for key in ("agent", *SOURCES):
+            setattr(progress, key, getattr(self._progress, key))
         # Only a warm-up's burst is still owed: the agent does not act by its model before that is done.
-        burst_left = self.agent.schedule.warmup_updates - (progress.updates - progress.pretrain_updates)
+        burst_left = self._schedule(self.agent.schedule).warmup_updates - (
+            progress.updates - progress.pretrain_updates
+        )
         progress.credit = max(progress.credit % 1, min(progress.credit, burst_left))
         self._progress = progress
 
@@ -267,6 +321,9 @@ class Learner:
         self._watch_reward_source(outcome)
         if outcome.decisions and outcome.end and outcome.end.reason not in ("stopped", "paused", "discarded"):
             judged = outcome.end.success is not None
+            if self._guided:
+                self._progress.handover.note(outcome, self._options.finetune)
+                self._move_handover()
             values = {
                 "episode_return": outcome.total_reward,
                 "episode_steps": outcome.env_steps,
@@ -276,7 +333,7 @@ class Learner:
             }
             self._log.write(self._totals() | values)
 
-    def _log_training(self) -> None:
+    def log_training(self) -> None:
         values: dict[str, float | None] = {name: float(value) for name, value in self._metrics.items()}
         if (refused := values.get("refused_updates") or 0) > self._refused:
             say(
@@ -291,6 +348,8 @@ class Learner:
             values |= {"staleness_mean": self.staleness, "staleness_max": max(self._ages)}
             self._ages = []
         values["rollbacks"] = self._progress.rollbacks or None
+        if self._guided and self._progress.handover.stage:
+            values["guide_steps"] = int(self._guided.guide_steps)
         if self.tally.takes_turns:
             values["manual_resets"] = self.tally.manual_resets
         self._log.write(self._totals() | values | self.tally.planning)

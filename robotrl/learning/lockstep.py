@@ -1,5 +1,6 @@
 """`train`: an actor and a learner that take turns in one process, so that a seed decides the run."""
 
+import dataclasses
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -23,6 +24,9 @@ from robotrl.learning.run_folder import RunFolder
 from robotrl.messages import say
 from robotrl.progress import ProgressLine, progress_text
 from robotrl.signals import stop_on_signals
+from robotrl.spec import TaskSpec
+
+DEFAULT_STEPS = 10_000
 
 
 @dataclass(frozen=True)
@@ -84,7 +88,7 @@ def train_in_lockstep(config: Config, rig: Rig) -> Run:
         learn()
         actor = Actor(
             rig.env,
-            lambda: (learner.agent.policy, learner.updates),
+            lambda: (learner.acting_policy, learner.updates),
             DirectWriter(commit),
             Seeds(options.seed, "train", first=tally.starts),
             operator=rig.operator,
@@ -103,3 +107,11 @@ def train_in_lockstep(config: Config, rig: Rig) -> Run:
             say(f"stopped and saved. The same command resumes {run.path}.")
             raise KeyboardInterrupt
         return Run(run.path, tally.env_steps, learner.updates)
+
+
+def with_defaults(config: Config, spec: TaskSpec) -> Config:
+    options = config.options
+    kind = "-offline" if not options.online else "-finetuned" if options.init else ""
+    run = options.run or f"runs/{spec.slug}-{config.name('agent')}{kind}-seed{options.seed}"
+    steps = DEFAULT_STEPS if options.steps is None else options.steps
+    return dataclasses.replace(config, options=dataclasses.replace(options, run=run, steps=steps))

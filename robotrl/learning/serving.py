@@ -142,7 +142,7 @@ def _train(
             and published != learner.updates
             and (overdue or time.monotonic() >= publish_at)
         ):
-            server.publish(learner.packed_policy())
+            server.publish(learner.packed_policy(for_actors=True))
             published, publish_at = learner.updates, time.monotonic() + PUBLISH_INTERVAL_S
         learner.save_if_due()
         actors = server.waiting_steps()
@@ -162,7 +162,7 @@ def _train(
 def _news(learner: Learner, options: Options) -> News:
     finished = options.steps is not None and learner.tally.env_steps >= options.steps
     oldest = None if options.max_staleness is None else learner.updates - options.max_staleness
-    trained, ratio = learner.tally.decisions - learner.backlog, learner.agent.schedule.update_ratio
+    trained, ratio = learner.tally.decisions - learner.backlog, learner.schedule.update_ratio
     return News(trained, learner.update_ratio, finished, oldest, ratio)
 
 

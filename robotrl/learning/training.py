@@ -1,6 +1,5 @@
 """`robotrl.train`, and the defaults that it shares with the command."""
 
-import dataclasses
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,12 +7,12 @@ from typing import Any
 
 from robotrl import registry
 from robotrl.acting.rig import Rig, judged, open_rig
-from robotrl.config.compose import compose, nested
+from robotrl.config.compose import nested
 from robotrl.config.schema import Config
 from robotrl.errors import UserError
-from robotrl.learning.lockstep import Run, train_in_lockstep
-
-DEFAULT_STEPS = 10_000
+from robotrl.learning.lockstep import DEFAULT_STEPS, Run, train_in_lockstep, with_defaults
+from robotrl.learning.offline import train_offline
+from robotrl.learning.starting import compose_learning
 
 
 def train(
@@ -33,12 +32,17 @@ def train(
     """
     given = {"agent": agent, "steps": steps, "run": run, "seed": seed, "demos": demos, "teleop": teleop}
     given = {key: value for key, value in given.items() if value is not None}
+    # The default agent must not hide that of the run that is started from.
+    if agent == "rlpd" and (overrides or {}).get("init"):
+        del given["agent"]
     layers = [given, *(nested(key, value) for key, value in (overrides or {}).items())]
     if isinstance(env, str):
         is_gymnasium_id = env not in registry.names("task") and re.search(r"-v\d+$", env)
         task = {"name": "gym", "id": env} if is_gymnasium_id else env
-        return train_config(compose(values=[{"task": task}, *layers]))
-    config = compose(values=layers)
+        return train_config(compose_learning(values=[{"task": task}, *layers]))
+    config = compose_learning(values=layers)
+    if not config.options.online:
+        return train_config(config)
     if "task" in config.given or teleop:
         raise UserError("task settings and teleop need a named task. Pass its name in place of the env.")
     if config.options.envs > 1 or config.options.evaluation.interval:
@@ -48,10 +52,12 @@ def train(
         )
     adapted = registry.load("adapter", "gymnasium")(env)
     rig = Rig(judged(adapted, config.options), None, {"task": adapted.settings(), "robot": None})
-    return train_in_lockstep(_with_defaults(config, rig), rig)
+    return train_in_lockstep(with_defaults(config, rig.env.spec), rig)
 
 
 def train_config(config: Config) -> Run:
+    if not config.options.online:
+        return train_offline(config)
     if not config.robot_settings().simulated:
         raise UserError(
             "train makes the robot wait for each update, which a real one must never do. "
@@ -59,11 +65,4 @@ def train_config(config: Config) -> Run:
         )
     config.agent_settings()
     with open_rig(config, envs=config.options.envs) as rig:
-        return train_in_lockstep(_with_defaults(config, rig), rig)
-
-
-def _with_defaults(config: Config, rig: Rig) -> Config:
-    options = config.options
-    run = options.run or f"runs/{rig.env.spec.slug}-{config.name('agent')}-seed{options.seed}"
-    steps = DEFAULT_STEPS if options.steps is None else options.steps
-    return dataclasses.replace(config, options=dataclasses.replace(options, run=run, steps=steps))
+        return train_in_lockstep(with_defaults(config, rig.env.spec), rig)

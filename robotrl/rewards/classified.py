@@ -21,24 +21,24 @@ class ClassifiedEnv:
                 f"the classifier {name} was fitted on another task than this one: {misfit}. "
                 "Use its settings, or fit another."
             )
-        if isinstance(env, ArmEnv):
-            env.ends_on_success = False
-        self.unwrapped, self._classifier, self._streak = env, classifier, 0
+        if isinstance(inner := getattr(env, "unwrapped", env), ArmEnv):
+            inner.ends_on_success = False
+        self._env, self.unwrapped, self._classifier, self._streak = env, inner, classifier, 0
         self.spec, self.reset_seconds = env.spec, 0.0
         # A first call is slow, so it is made before the robot moves.
         classifier.probability({e.key: np.zeros(e.shape, e.dtype) for e in env.spec.observations})
 
     @property
     def interlock(self) -> Interlock | None:
-        return self.unwrapped.interlock
+        return self._env.interlock
 
     def reset(self, seed: int) -> Observation:
-        observation = self.unwrapped.reset(seed)
-        self._streak, self.reset_seconds = 0, self.unwrapped.reset_seconds
+        observation = self._env.reset(seed)
+        self._streak, self.reset_seconds = 0, self._env.reset_seconds
         return observation
 
     def step(self, action: Array) -> StepResult:
-        result, rule = self.unwrapped.step(action), self._classifier.rule
+        result, rule = self._env.step(action), self._classifier.rule
         probability = self._classifier.probability(result.observation)
         self._streak = self._streak + 1 if probability >= rule.threshold else 0
         success = self._streak >= rule.run and result.fault is None
@@ -52,11 +52,11 @@ class ClassifiedEnv:
         )
 
     def render(self) -> Array:
-        return self.unwrapped.render()
+        return self._env.render()
 
     def close(self) -> None:
-        self.unwrapped.close()
+        self._env.close()
 
     def __getattr__(self, name: str) -> Any:
         """A task's optional parts, such as its `turns`."""
-        return getattr(self.unwrapped, name)
+        return getattr(self._env, name)

@@ -41,10 +41,10 @@ def random_batch(agent, seed):
         state=uniform(times, spec.vector_size("policy")),
         privileged=uniform(times, spec.vector_size("privileged")),
         images={entry.key: (uniform(frames, *entry.shape).abs() * 255).byte() for entry in spec.images},
-        actions=uniform(window, spec.action_size),
+        actions=uniform(window + sampling.next_action, spec.action_size),
         rewards=uniform(window),
         terminated=(uniform(window) > 0.8).float(),
-        valid=torch.ones(size, window),
+        valid=torch.ones(size, window + sampling.next_action),
         prior=(uniform() > 0).float(),
         taught=(uniform(window) > 0).float(),
     )

@@ -1,6 +1,7 @@
 """A real Ray cluster of two nodes, in a network namespace that leads nowhere else."""
 
 import os
+import secrets
 import signal
 import subprocess
 import sys
@@ -23,6 +24,7 @@ class Cluster:
         self.environment = {
             **os.environ,
             "HOME": str(folder),
+            "RAY_AUTH_TOKEN": secrets.token_hex(32),
             "RAY_TMPDIR": str(folder),
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_health_check_period_ms": "500",

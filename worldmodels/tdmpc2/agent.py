@@ -1,13 +1,15 @@
-"""TD-MPC2's losses, and MoDem's phases."""
+"""TD-MPC2's losses, MoDem's phases, and FOWM's in-sample values."""
 
 import copy
 import dataclasses
+import math
 
 import torch
 from torch import Tensor, nn
 
 from robotrl.agents.contracts import Metrics, Schedule, Setup
 from robotrl.agents.images import shifted_stacks
+from robotrl.agents.in_sample import advantage_weights, expectile_loss
 from robotrl.agents.keypoints import KeypointEncoder
 from robotrl.agents.optimiser import Adam, follow
 from robotrl.agents.returns import n_step_return
@@ -16,6 +18,7 @@ from robotrl.data.batch import Batch, Sampling
 from robotrl.spec import Array
 from robotrl_worldmodels.options import reward_spread
 from robotrl_worldmodels.parts import masked_mean, spread, track
+from robotrl_worldmodels.tdmpc2.model import BIN_LIMIT, Network
 from robotrl_worldmodels.tdmpc2.policy import CLONED, PLANNING, Tdmpc2Policy
 from robotrl_worldmodels.tdmpc2.settings import Tdmpc2Architecture, Tdmpc2Settings
 
@@ -23,6 +26,7 @@ STEP_DECAY = 0.5  # the weight of each predicted step against the one before
 REWARD_WEIGHT = VALUE_WEIGHT = 0.1
 CLIP_NORM = 20.0
 SCALE_RATE = 0.01
+_IN_SAMPLE_SPREAD = math.log(0.1) + 0.5 * math.log(2 * math.pi)  # of a deviation of 0.1
 
 Draws = dict[str, Tensor]
 
@@ -45,6 +49,9 @@ class Tdmpc2(nn.Module):
         self.model_adam = Adam(policy.model, settings.learning_rate, clip_norm=CLIP_NORM)
         self.prior_adam = Adam(policy.prior, settings.learning_rate, epsilon=1e-5, clip_norm=CLIP_NORM)
         self.cloning_adam = Adam(self._cloned_parts(), settings.learning_rate, clip_norm=CLIP_NORM)
+        if settings.in_sample:
+            self.state_value = Network(settings.latent, settings.hidden, 1, settings.activation, head_std=0)
+            self.state_value_adam = Adam(self.state_value, settings.learning_rate, clip_norm=CLIP_NORM)
         self.register_buffer("value_scale", torch.tensor(1.0))
         self.register_buffer(
             "decay", STEP_DECAY ** torch.arange(settings.horizon + 1.0)[:, None], persistent=False
@@ -54,6 +61,7 @@ class Tdmpc2(nn.Module):
             consistency=settings.consistency_weight,
             entropy=settings.entropy_weight,
             cloning=settings.modem.cloning_weight * settings.modem.enabled,
+            **{name: getattr(settings, name) for name in ("expectile", "sharpness") if settings.in_sample},
         )
         self.to(setup.device)
         policy.use_stages(setup.compiled)
@@ -62,7 +70,9 @@ class Tdmpc2(nn.Module):
         # Cloning is over in less time than its compile would take.
         self._cloning_stage = Stage(self, self._clone, compiled=False)
         self._model_stage = Stage(self, self._train_model, setup.compiled)
-        self._prior_stage = Stage(self, self._train_prior, setup.compiled)
+        self._prior_stage = Stage(
+            self, self._follow_data if settings.in_sample else self._train_prior, setup.compiled
+        )
 
     @property
     def sampling(self) -> Sampling:
@@ -151,8 +161,11 @@ class Tdmpc2(nn.Module):
         """(horizon, batch). `encoded` holds the latents of all observations but each window's first."""
         horizon, n = self.settings.horizon, self.settings.n_step
         later = encoded[n - 1 :].flatten(0, 1)
-        inputs = torch.cat([later, self.policy.prior(later, draws["action"])[0]], dim=-1)
-        values = self.policy.model.bins.decode(self.target(inputs, draws.get("members"))).amin(0)
+        if self.settings.in_sample:
+            values = self._state_value(later)
+        else:
+            inputs = torch.cat([later, self.policy.prior(later, draws["action"])[0]], dim=-1)
+            values = self.policy.model.bins.decode(self.target(inputs, draws.get("members"))).amin(0)
         rewards, terminated, valid = (
             torch.cat([part[:, step : step + n] for step in range(horizon)])
             for part in (batch.rewards, batch.terminated, batch.valid)
@@ -221,3 +234,29 @@ class Tdmpc2(nn.Module):
         loss = self.dials["cloning"] * self.decay.mean() * cloning - gain
         self.prior_adam.minimise(loss, prior)
         return {"actor_loss": loss, "cloning_loss": cloning, "entropy": -log_density.mean()}
+
+    def _state_value(self, latents: Tensor) -> Tensor:
+        """Its network works on a logarithmic scale, to reach large values as fast as the bins do."""
+        squashed = self.state_value(latents).squeeze(-1).clamp(-BIN_LIMIT, BIN_LIMIT)
+        return squashed.sinh()
+
+    def _follow_data(
+        self, batch: Batch, latents: Tensor, noise: Tensor, members: Tensor | None = None
+    ) -> Metrics:
+        """FOWM's state value and prior."""
+        prior, horizon = self.policy.prior, self.settings.horizon
+        latents, noise = latents[:-1].flatten(0, 1), noise[:-1].flatten(0, 1)
+        actions = batch.actions[:, :horizon].transpose(0, 1).flatten(0, 1)
+        valid = batch.valid[:, :horizon].T.flatten()
+        with torch.no_grad():
+            q = self.policy.model.bins.decode(self.target(torch.cat([latents, actions], dim=-1), members))
+        advantage = (q.amin(0) - self._state_value(latents)) * valid
+        value_loss = masked_mean(expectile_loss(advantage, self.dials["expectile"]), valid)
+        self.state_value_adam.minimise(value_loss, self.state_value)
+        _, log_density, likeliest = prior(latents, noise)
+        weights = advantage_weights(advantage, self.dials["sharpness"]) * valid
+        loss = masked_mean((likeliest - actions).square().sum(-1), weights)
+        # Cloning leaves the deviation free, so it is held where the prior's proposals stay near the data.
+        spread = (-log_density - 0.5 * noise.square().sum(-1)) / actions.shape[-1] - _IN_SAMPLE_SPREAD
+        self.prior_adam.minimise(loss + 0.01 * spread.square().mean(), prior)
+        return {"actor_loss": loss, "state_value_loss": value_loss}

@@ -1,7 +1,7 @@
 """TD-MPC2's settings. The defaults are the `small` size."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
 import msgspec
 import torch
@@ -115,8 +115,14 @@ class Tdmpc2Settings(Tdmpc2Architecture):
     shift_pixels: Annotated[int, msgspec.Meta(ge=0, le=64)] = 0
     reward_smoothing: Smoothing = "none"
     modem: ModemSettings = field(default_factory=ModemSettings)
+    # FOWM: values and the prior learn only from the actions in the data, as in IQL.
+    in_sample: bool = False
+    expectile: Fraction = 0.8
+    sharpness: NonNegative = 1.5
 
+    OFFLINE: ClassVar[Preset] = {"in_sample": True, "uncertainty_penalty": 1.0}
     FIXED = (
+        "in_sample",
         "size",
         "hidden",
         "encoder_width",

@@ -1,0 +1,51 @@
+"""`train online=false`: updates on stored episodes alone. It needs no env."""
+
+from robotrl.config.schema import Config
+from robotrl.errors import UserError
+from robotrl.learning.compute import torch_threads
+from robotrl.learning.examiner import Examiner, examination_rig
+from robotrl.learning.experience import open_demonstrations
+from robotrl.learning.learner import Learner
+from robotrl.learning.lockstep import Run, with_defaults
+from robotrl.learning.run_folder import RunFolder
+from robotrl.messages import say
+from robotrl.progress import ProgressLine
+from robotrl.signals import stop_on_signals
+
+
+def train_offline(config: Config) -> Run:
+    if not (demos := config.options.demos):
+        raise UserError("online=false learns from stored episodes. Name them with demos=DIR.")
+    if config.name("teleop") or config.options.serves_console or config.options.classifier:
+        raise UserError(
+            "with online=false nothing moves, so there is no teleop, console or classifier. "
+            "`robotrl reward label` gives stored episodes a classifier's reward."
+        )
+    with open_demonstrations(demos) as store:
+        spec, origin = store.spec, store.origin
+        config = with_defaults(config, spec)
+        options = config.options
+        assert options.run is not None and options.steps is not None
+        simulated = (origin.get("task") or "task" in config.given) and config.robot_settings().simulated
+        if options.evaluation.interval and not simulated:
+            raise UserError(f"evaluation.interval needs a simulator of {demos}'s task. Name it with task=.")
+    with torch_threads(options.threads), examination_rig(config) as rig, stop_on_signals() as stop:
+        if rig:
+            store.require(rig.env.spec, "Evaluate with the settings that it was recorded with.")
+        with RunFolder(options.run) as run, Learner(config, run, spec, origin, acts=True) as learner:
+            examiner = Examiner(rig, options, learner, stop)
+            line = ProgressLine(lambda: f"{learner.updates}/{options.steps} updates")
+            while not stop.is_set() and learner.update_if_due():
+                if learner.updates % options.log_interval == 0:
+                    learner.log_training()
+                if learner.updates >= (options.evaluation.interval or 0):
+                    examiner.examine_if_due(learner.updates)
+                learner.save_if_due()
+                line.refresh()
+            examiner.examine_if_due(learner.updates, last=True)
+            learner.finish()
+            line.finish()
+            if learner.pretraining:
+                say(f"stopped and saved. The same command resumes {run.path}.")
+                raise KeyboardInterrupt
+            return Run(run.path, 0, learner.updates)

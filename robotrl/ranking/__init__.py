@@ -1,0 +1,1 @@
+"""`eval --offline`: ranks policies on stored episodes, with no robot."""

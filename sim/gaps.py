@@ -1,0 +1,135 @@
+"""Any simulated task, with its `task.gaps` applied."""
+
+import dataclasses
+from collections import deque
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from robotrl.arms.env import ArmEnv
+from robotrl.contracts import Env, StepResult
+from robotrl.errors import UserError
+from robotrl.gaps import Gaps
+from robotrl.spec import Array, Observation
+from robotrl_sim.physics import ARM_JOINTS
+
+
+class GappedEnv:
+    """Only what the policy sees is late or noisy. Rewards, and what a critic alone sees, stay true."""
+
+    interlock = None
+
+    def __init__(self, env: Env, gaps: Gaps) -> None:
+        self.unwrapped, self.spec, self._gaps = env, env.spec, gaps
+        self.reset_seconds = 0.0
+        if (gaps.distractors or gaps.pixel_noise) and not env.spec.cameras:
+            raise UserError("task.gaps.distractors and pixel_noise need a camera. Set task.pixels=true.")
+        self._seen = [entry for entry in env.spec.observations if entry.role == "policy"]
+        self._mechanics = _Mechanics(env, gaps) if gaps.mass or gaps.friction or gaps.push_n else None
+
+    def reset(self, seed: int) -> Observation:
+        gaps, self._rng = self._gaps, np.random.default_rng([seed, 3])
+        if self._mechanics:
+            self._mechanics.vary(self._rng)
+        observation = self.unwrapped.reset(seed)
+        self.reset_seconds = self.unwrapped.reset_seconds
+        # Until the first action arrives, the robot gets the middle of its range: for an arm, no motion.
+        self._actions = deque([self.spec.action_centre_and_radius[0]] * gaps.action_delay)
+        self._shapes = {camera.key: _Distractors(gaps.distractors, self._rng) for camera in self.spec.cameras}
+        sensed = self._sensed(observation)
+        self._readings = deque([sensed] * gaps.observation_delay)
+        return {**observation, **sensed}
+
+    def step(self, action: Array) -> StepResult:
+        self._actions.append(action)
+        if self._mechanics:
+            self._mechanics.push(self._rng)
+        result = self.unwrapped.step(self._actions.popleft())
+        self._readings.append(self._sensed(result.observation))
+        return dataclasses.replace(result, observation={**result.observation, **self._readings.popleft()})
+
+    def render(self) -> Array:
+        return self.unwrapped.render()
+
+    def close(self) -> None:
+        self.unwrapped.close()
+
+    def __getattr__(self, name: str) -> Any:
+        """A task's optional parts, such as its `turns`."""
+        return getattr(self.unwrapped, name)
+
+    def _sensed(self, observation: Observation) -> Observation:
+        gaps, sensed = self._gaps, {}
+        for entry in self._seen:
+            value = observation[entry.key]
+            if entry.is_image:
+                value = self._shapes[entry.key].drawn_on(value)
+                if gaps.pixel_noise:
+                    value = (value + self._rng.normal(0, gaps.pixel_noise, value.shape)).round().clip(0, 255)
+            elif gaps.sensor_noise and "float" in entry.dtype:
+                value = value + self._rng.normal(0, gaps.sensor_noise, entry.shape)
+            sensed[entry.key] = np.asarray(value, entry.dtype)
+        return sensed
+
+
+class _Distractors:
+    def __init__(self, count: int, rng: np.random.Generator) -> None:
+        # In shares of the picture's sides.
+        self._places, self._speeds = rng.random((count, 2)), rng.normal(0, 0.02, (count, 2))
+        self._sizes, self._colours = rng.uniform(0.06, 0.2, (count, 2)), rng.integers(256, size=(count, 4))
+
+    def drawn_on(self, picture: Array) -> Array:
+        picture, sides = picture.copy(), np.array(picture.shape[:2])
+        self._places = (self._places + self._speeds) % 1
+        for place, size, colour in zip(self._places, self._sizes, self._colours, strict=True):
+            (top, left), (bottom, right) = (
+                (place * sides).astype(int),
+                np.ceil((place + size) * sides).astype(int),
+            )
+            picture[top:bottom, left:right] = np.resize(colour, picture.shape[2])
+        return picture
+
+
+class _Mechanics:
+    def __init__(self, env: Env, gaps: Gaps) -> None:
+        self._env, self._gaps = env, gaps
+        model, _ = self._physics()
+        self._nominal = model.body_mass.copy(), model.body_inertia.copy(), model.geom_friction.copy()
+        self._pushed = np.arange(1, model.nbody)[model.body_weldid[1:] > 0]
+        if isinstance(env, ArmEnv):
+            # Pushed at its tool, which its last joint carries.
+            self._pushed = np.array([model.joint(ARM_JOINTS[-1]).bodyid[0]])
+
+    def vary(self, rng: np.random.Generator) -> None:
+        (model, data), gaps, (mass, inertia, friction) = self._physics(), self._gaps, self._nominal
+        heavier = 1 + gaps.mass * rng.uniform(-1, 1, len(mass))
+        model.body_mass[:], model.body_inertia[:] = mass * heavier, inertia * heavier[:, None]
+        # One factor for all, since a contact takes the larger friction of its two sides.
+        model.geom_friction[:] = friction * (1 + gaps.friction * rng.uniform(-1, 1))
+        if gaps.mass:
+            mujoco.mj_setConst(model, mujoco.MjData(model))
+        data.xfrc_applied[:] = 0
+
+    def push(self, rng: np.random.Generator) -> None:
+        if self._gaps.push_n:
+            forces = self._physics()[1].xfrc_applied
+            forces[:] = 0
+            if rng.random() < self._gaps.push_share:
+                direction = rng.normal(size=3)
+                forces[rng.choice(self._pushed), :3] = (
+                    self._gaps.push_n * direction / np.linalg.norm(direction)
+                )
+
+    def _physics(self) -> tuple[mujoco.MjModel, mujoco.MjData]:
+        """Asked anew each time, since a Gymnasium env is made again for a video."""
+        holder = self._env.robot if isinstance(self._env, ArmEnv) else getattr(self._env, "mechanics", None)
+        model, data = getattr(holder, "model", None), getattr(holder, "data", None)
+        # dm_control wraps both.
+        model, data = getattr(model, "ptr", model), getattr(data, "ptr", data)
+        if not isinstance(model, mujoco.MjModel):
+            raise UserError(
+                f"task.gaps.mass, friction and push_n need a MuJoCo model, and {self._env.spec.name} has none. "
+                "Leave them out."
+            )
+        return model, data

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from robotrl.data.episodes import Episode as Episode
     from robotrl.data.episodes import open_episodes as open_episodes
+    from robotrl.datasets.writer import EpisodeWriter as EpisodeWriter
     from robotrl.errors import UserError as UserError
     from robotrl.learning.training import train as train
     from robotrl.policies.loaded import load_policy as load_policy
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "ArmState": "robotrl.arms.contracts",
     "Episode": "robotrl.data.episodes",
+    "EpisodeWriter": "robotrl.datasets.writer",
     "Frame": "robotrl.arms.contracts",
     "Gripper": "robotrl.arms.contracts",
     "OperatorInput": "robotrl.contracts",

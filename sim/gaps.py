@@ -12,7 +12,7 @@ from robotrl.contracts import Env, StepResult
 from robotrl.errors import UserError
 from robotrl.gaps import Gaps
 from robotrl.spec import Array, Observation
-from robotrl_sim.physics import ARM_JOINTS
+from robotrl_sim.scene import ARM_JOINTS
 
 
 class GappedEnv:
@@ -129,7 +129,7 @@ class _Mechanics:
         model, data = getattr(model, "ptr", model), getattr(data, "ptr", data)
         if not isinstance(model, mujoco.MjModel):
             raise UserError(
-                f"task.gaps.mass, friction and push_n need a MuJoCo model, and {self._env.spec.name} has none. "
-                "Leave them out."
+                f"task.gaps.mass, friction and push_n need a MuJoCo model, and {self._env.spec.name} has "
+                "none. Leave them out."
             )
         return model, data

@@ -79,7 +79,7 @@ class TopicsSettings:
 class TopicsEnv:
     def __init__(self, settings: TopicsSettings, robot: Ros2Settings, topics: TopicMap) -> None:
         self._settings, self._topics = settings, topics
-        self._entries = _action_entries(topics, settings.rotation)
+        self._entries = action_entries(topics, settings.rotation)
         self._cameras: dict[str, Camera] = {}
         self._steps = 0
         self.reset_seconds = 0.0
@@ -91,7 +91,7 @@ class TopicsEnv:
             wanted: dict[str, dict[str, Any]] = {name: {} for name in topics.images if settings.pixels}
             self._cameras = open_task_cameras(wanted, topics.images, robot.connect_s)
             self._referee = TopicReferee(self.interlock)
-            self.spec = self._describe()
+            self.spec = describe_topics(topics, settings, self._observe()[0])
         except BaseException:
             self.close()
             raise
@@ -152,33 +152,32 @@ class TopicsEnv:
     def _camera_fault(self) -> str | None:
         return next(filter(None, (camera.read().fault for camera in self._cameras.values())), None)
 
-    def _describe(self) -> TaskSpec:
-        topics, settings = self._topics, self._settings
-        sources: dict[str, Any] = {**topics.observations, **topics.images}
-        observation, _ = self._observe()
-        names = [entry for entries in self._entries.values() for entry in entries]
-        details = {f"map.observations.{key}": _meaning(sources[key]) for key in observation}
-        details |= {f"map.actions.{key}": _meaning(action) for key, action in topics.actions.items()}
-        details["map.actions"] = names
-        if topics.action(PoseAction):
-            details |= {"step_m": settings.step_m, "step_rad": settings.step_rad}
-        return TaskSpec(
-            name="topics",
-            observations=tuple(
-                ObservationSpec(key, value.shape, value.dtype.name, sources[key].role)
-                for key, value in observation.items()
-            ),
-            action_low=(-1.0,) * len(names),
-            action_high=(1.0,) * len(names),
-            gripper_entries=(names.index("gripper"),) if topics.action(GripperAction) else (),
-            action_names=tuple(names),
-            rate_hz=settings.rate_hz,
-            horizon=settings.episode_steps,
-            details=details,
-        )
+
+def describe_topics(topics: TopicMap, settings: TopicsSettings, observation: Observation) -> TaskSpec:
+    sources: dict[str, Any] = {**topics.observations, **topics.images}
+    names = [entry for entries in action_entries(topics, settings.rotation).values() for entry in entries]
+    details = {f"map.observations.{key}": _meaning(sources[key]) for key in observation}
+    details |= {f"map.actions.{key}": _meaning(action) for key, action in topics.actions.items()}
+    details["map.actions"] = names
+    if topics.action(PoseAction):
+        details |= {"step_m": settings.step_m, "step_rad": settings.step_rad}
+    return TaskSpec(
+        name="topics",
+        observations=tuple(
+            ObservationSpec(key, value.shape, value.dtype.name, sources[key].role)
+            for key, value in observation.items()
+        ),
+        action_low=(-1.0,) * len(names),
+        action_high=(1.0,) * len(names),
+        gripper_entries=(names.index("gripper"),) if topics.action(GripperAction) else (),
+        action_names=tuple(names),
+        rate_hz=settings.rate_hz,
+        horizon=settings.episode_steps,
+        details=details,
+    )
 
 
-def _action_entries(topics: TopicMap, rotation: bool) -> dict[str, list[str]]:
+def action_entries(topics: TopicMap, rotation: bool) -> dict[str, list[str]]:
     """Input devices steer entries by their names, so only the first pose or twist gets plain axes."""
     entries: dict[str, list[str]] = {}
     prefixed = False

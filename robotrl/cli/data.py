@@ -1,51 +1,131 @@
 import argparse
+import re
 from pathlib import Path
 from typing import Any
 
+from robotrl.cli.options import positive
 from robotrl.errors import UserError
 
 _ACTIONS = """actions:
-  info DIR               count episodes and steps
-  verify DIR             check every record of a run, a recording or a spool
-  repair DIR --out NEW   save all that is intact, leaving DIR as it is
-  backup DIR --out NEW   copy a run, also while it trains"""
-# The flags that each action takes. One that takes --out needs it.
-_FLAGS = {"info": (), "verify": (), "repair": ("out", "like"), "backup": ("out",)}
+  info DIR                   count episodes and steps
+  show DIR [--episode N]     list episodes or steps; --out draws one as .png, or films it as .mp4
+  check DIR                  flag idle stretches, saturated actions, frozen frames, gaps and NaNs
+  verify DIR                 check every record of a run, a recording or a spool
+  repair DIR --out NEW       save all that is intact, leaving DIR as it is
+  backup DIR --out NEW       copy a run, also while it trains
+  merge DIR... --out NEW     join episodes of one task
+  filter DIR --out NEW       keep those that pass --success, --clean and the like
+  import SOURCE --out NEW    from lerobot, minari, rosbag, hdf5 or csv; task=NAME or --like gives its task
+  export DIR --out NEW       to lerobot, minari or csv"""
+_CONDITIONS = ("success", "failure", "clean", "min_steps", "min_return", "episodes")
+# The flags that each action takes.
+_FLAGS = {
+    "info": (),
+    "show": ("episode", "out", "reward"),
+    "check": (),
+    "verify": (),
+    "repair": ("out", "like"),
+    "backup": ("out",),
+    "merge": ("out",),
+    "filter": ("out", "reward", *_CONDITIONS),
+    "import": ("out", "format", "map", "like"),
+    "export": ("out", "format", "reward"),
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.formatter_class, parser.epilog = argparse.RawDescriptionHelpFormatter, _ACTIONS
     parser.add_argument("action", choices=list(_FLAGS), metavar="ACTION")
-    parser.add_argument("folder", metavar="DIR", help="a run or a recording")
+    parser.add_argument("folders", nargs="+", metavar="DIR", help="a run or a recording")
     parser.add_argument("--out", metavar="NEW", help="a folder that does not exist yet")
+    parser.add_argument("--format", metavar="NAME", help="lerobot, minari, rosbag, hdf5 or csv")
+    parser.add_argument("--map", metavar="FILE", help="what the source's columns or topics mean")
     parser.add_argument("--like", metavar="DIR", help="other episodes of the same task")
+    parser.add_argument("--reward", metavar="NAME", help="use this layer of `robotrl reward label`")
+    parser.add_argument("--episode", type=positive, metavar="N", help="counted from 1")
+    keep = parser.add_argument_group("filter keeps episodes")
+    outcome = keep.add_mutually_exclusive_group()
+    outcome.add_argument("--success", action="store_const", const=True, help="that succeeded")
+    outcome.add_argument("--failure", action="store_const", const=True, help="that did not")
+    keep.add_argument("--clean", action="store_const", const=True, help="in which `check` finds nothing")
+    keep.add_argument("--min-steps", type=positive, metavar="N", help="of at least N steps")
+    keep.add_argument("--min-return", type=float, metavar="R", help="whose return is at least R")
+    keep.add_argument("--episodes", metavar="1-10,15", help="by the numbers that `show` gives")
 
 
 def run(arguments: argparse.Namespace) -> dict[str, Any]:
-    from robotrl.data.inspection import inspect_folder
-    from robotrl.data.repair import back_up, repair
-
     action = arguments.action
-    for flag in ("out", "like"):
-        if getattr(arguments, flag) is not None and flag not in _FLAGS[action]:
-            raise UserError(f"`data {action}` takes no --{flag}. See `robotrl data --help`.")
-    if "out" in _FLAGS[action] and not arguments.out:
+    for flag in sorted({flag for flags in _FLAGS.values() for flag in flags} - set(_FLAGS[action])):
+        if getattr(arguments, flag) is not None:
+            raise UserError(
+                f"`data {action}` takes no --{flag.replace('_', '-')}. See `robotrl data --help`."
+            )
+    if "out" in _FLAGS[action] and action != "show" and not arguments.out:
         raise UserError(f"`data {action}` writes a new folder. Name it with --out.")
-    if action == "repair":
-        result = repair(arguments.folder, arguments.out, arguments.like)
-    elif action == "backup":
-        result = back_up(arguments.folder, arguments.out)
-    else:
-        result = inspect_folder(arguments.folder, check=action == "verify")
-    if action == "verify" and any((folder := Path(arguments.folder).expanduser()).glob("**/*.safetensors")):
+    settings = [word for word in arguments.folders if action == "import" and re.match(r"task[\w.]*=", word)]
+    folders = [word for word in arguments.folders if word not in settings]
+    if len(folders) != 1 and action != "merge":
+        raise UserError(
+            f"`data {action}` takes one folder or file, not {len(folders)}. See `robotrl data --help`."
+        )
+    result = _convert(arguments, folders, settings) or _inspect(arguments, folders[0])
+    if not arguments.json:
+        _print(result)
+    return result
+
+
+def _convert(arguments: argparse.Namespace, folders: list[str], settings: list[str]) -> dict[str, Any] | None:
+    action, out = arguments.action, arguments.out
+    if action == "import":
+        from robotrl.datasets.importing import import_data
+        from robotrl.datasets.source import Request
+
+        request = Request(Path(folders[0]).expanduser(), arguments.map, settings)
+        return import_data(request, arguments.format, out, arguments.like)
+    if action == "export":
+        from robotrl.datasets.exporting import export_data
+
+        return export_data(folders[0], arguments.format, out, arguments.reward)
+    if action in ("merge", "filter"):
+        from robotrl.datasets.selection import Filter, filter_episodes, merge
+
+        success = True if arguments.success else False if arguments.failure else None
+        limits = arguments.min_steps, arguments.min_return, arguments.episodes
+        wanted = Filter(success, *limits, bool(arguments.clean), arguments.reward)
+        return merge(folders, out) if action == "merge" else filter_episodes(folders[0], wanted, out)
+    if action in ("repair", "backup"):
+        from robotrl.data.repair import back_up, repair
+
+        return back_up(folders[0], out) if action == "backup" else repair(folders[0], out, arguments.like)
+    return None
+
+
+def _inspect(arguments: argparse.Namespace, folder: str) -> dict[str, Any]:
+    from robotrl.data.inspection import inspect_folder
+    from robotrl.datasets.checks import check_folder
+    from robotrl.datasets.showing import show
+
+    if arguments.action == "show":
+        return show(folder, arguments.episode, arguments.out, arguments.reward)
+    if arguments.action == "check":
+        return check_folder(folder)
+    result, path = inspect_folder(folder, check=arguments.action == "verify"), Path(folder).expanduser()
+    if arguments.action == "verify" and ((path / "policy").exists() or any(path.glob("*.safetensors"))):
         from robotrl.learning.inspection import weight_faults
 
-        faults = result["faults"] + weight_faults(folder)
+        faults = result["faults"] + weight_faults(path)
         result |= {"ok": not faults, "faults": faults}
-    if not arguments.json:
-        for key, value in result.items():
-            if key == "faults":
-                print("\n".join(value) or "no damage found")
-            elif key != "ok" and value is not None:
-                print(f"{key.replace('_', ' ')}: {round(value, 1) if isinstance(value, float) else value}")
     return result
+
+
+def _print(result: dict[str, Any]) -> None:
+    from robotrl.datasets.showing import table
+
+    for key, value in result.items():
+        if key == "faults":
+            print("\n".join(value) or "no damage found")
+        elif key in ("rows", "findings"):
+            print(table(value) or ("no episodes" if key == "rows" else "nothing found"))
+        elif key != "ok" and value not in (None, []):
+            text = "; ".join(value) if isinstance(value, list) else value
+            print(f"{key.replace('_', ' ')}: {round(text, 1) if isinstance(text, float) else text}")

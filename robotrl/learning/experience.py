@@ -100,8 +100,8 @@ class Experience:
                 raise UserError(f"every episode in {demonstrations.folder} was discarded. Record more.")
             if self.unrewarded and options.online:
                 say(
-                    f"warning: {self.unrewarded:,} steps of {demonstrations.folder} have no reward, and count "
-                    "as 0. `robotrl reward label` gives them one."
+                    f"warning: {self.unrewarded:,} steps of {demonstrations.folder} have no reward, and "
+                    "count as 0. `robotrl reward label` gives them one."
                 )
         if earlier and not (demonstrations and demonstrations.id == earlier.id):
             deque(self._load(earlier, _sound(earlier, earlier.rows())), maxlen=0)

@@ -11,9 +11,8 @@ from robotrl.learning.learner import Learner
 from robotrl.learning.run_folder import RunFolder
 from support.agents import copy_of_state
 from support.commands import STAMP, TINY, cli, metrics, refusal, succeed
+from support.cues import CUE
 from support.stamps import SPEC, episode_records
-
-CUE = ("task=gym", "task.id=support.envs:LastStepReward-v0")
 
 
 @pytest.fixture

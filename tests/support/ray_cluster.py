@@ -14,6 +14,7 @@ from support.namespaces import Namespace, tool
 
 HEAD, WORKER = "10.78.0.1", "10.78.0.2"
 ADDRESS = f"{HEAD}:6379"
+_LOOKS_UP_ROUTES = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
 
 
 class Cluster:
@@ -25,6 +26,8 @@ class Cluster:
             **os.environ,
             "HOME": str(folder),
             "RAY_AUTH_TOKEN": secrets.token_hex(32),
+            # And this keeps it from finding its own address by looking up a route to a public one.
+            _LOOKS_UP_ROUTES: "0",
             "RAY_TMPDIR": str(folder),
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_health_check_period_ms": "500",
@@ -35,10 +38,13 @@ class Cluster:
         subprocess.run(self.namespace.command(tool("ip"), "addr", "add", host, "dev", "lo"), check=True)
         ray, log = Path(sys.executable).with_name("ray"), self.folder / f"{host}.log"
         words += (f"--node-ip-address={host}", f"--num-cpus={cpus}", "--object-store-memory=80000000")
+        own = {"TEST_NODE": f"{self.folder}/{host}", "PYTHONUNBUFFERED": "1"}
+        # A node that joins needs it, and looks up the route to the head.
+        own[_LOOKS_UP_ROUTES] = str(int(host != HEAD))
         with log.open("w") as output:
             self.nodes[host] = subprocess.Popen(
                 self.namespace.command(ray, "start", "--block", *words),
-                env={**self.environment, "TEST_NODE": f"{self.folder}/{host}", "PYTHONUNBUFFERED": "1"},
+                env={**self.environment, **own},
                 stdout=output,
                 stderr=output,
                 start_new_session=True,

@@ -1,0 +1,6 @@
+observations: {state: [angle, speed]}
+action: [torque]
+reward: reward
+terminated: done
+episode: run
+time: time

@@ -1,0 +1,122 @@
+"""`data import`: streams a source into a new store, which appears only if all of it was read."""
+
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from robotrl import registry
+from robotrl.data.records import in_batches
+from robotrl.data.store import EpisodeStore
+from robotrl.datasets import layout
+from robotrl.datasets.assembly import Assembly
+from robotrl.datasets.columns import resolve
+from robotrl.datasets.source import Request, Source, Task
+from robotrl.errors import UserError
+from robotrl.files import new_folder
+from robotrl.messages import say
+
+PICKLE_RECIPE = """If you trust the file, convert it in your own Python:
+
+    import pickle, robotrl
+    with robotrl.EpisodeWriter("data/mine", action_low=-1, action_high=1, rate_hz=10) as writer:
+        for episode in pickle.load(open("FILE", "rb")):
+            writer.add(episode["observations"], episode["actions"], episode["rewards"])"""
+_WARNINGS = {
+    "steps_with_no_reward": "steps have no reward. `robotrl reward label` gives them one",
+    "actions_out_of_bounds": "actions lie outside the task's bounds. Check their units",
+    "values_not_finite": "values are not finite, and training skips their steps. See `robotrl data check`",
+}
+_SINGLE_COLUMNS = ("reward", "terminated", "truncated", "success", "intervened", "episode", "time")
+
+
+def import_data(request: Request, kind: str | None, out: str, like: str | None) -> dict[str, Any]:
+    if not request.path.exists():
+        raise UserError(f"{request.path} does not exist. Check the path.")
+    _refuse_pickle(request.path, kind)
+    with new_folder(out) as new:
+        kind = kind or _guess_format(request.path)
+        source: Source = registry.load("importer", kind)(request)
+        # A bag's settings describe its own task.
+        given = _given_task(request, like) if kind != "rosbag" else None
+        if like and kind == "rosbag":
+            raise UserError("a bag's task is its topic map. Leave --like out.")
+        counts = write_rows(source, given, new, request.path)
+        found = counts["episodes"], counts["steps"]
+        for noun, stated, read in zip(("episodes", "steps"), source.stated, found, strict=True):
+            if stated not in (None, read):
+                raise UserError(
+                    f"{request.path} says that it has {stated:,} {noun}, but holds {read:,}. It may be "
+                    "truncated; copy or download it again."
+                )
+    for key, text in _WARNINGS.items():
+        if counts.get(key):
+            say(f"warning: {counts[key]:,} {text}.")
+    stated_counts = dict(zip(("source_episodes", "source_steps"), source.stated, strict=True))
+    return {**counts, **stated_counts, "out": out}
+
+
+def write_rows(source: Source, given: Task | None, folder: Path, name: object) -> dict[str, int]:
+    with closing(source.rows()) as rows:  # type: ignore[type-var]
+        if (first := next(rows, None)) is None:
+            raise UserError(f"{name} holds no rows. Check that it is the right one.")
+    columns, task = source.map, given or source.task
+    samples = layout.sample_observations(first, columns, name)
+    action = resolve(columns.action, first, name)
+    resolve(tuple(filter(None, (getattr(columns, key) for key in _SINGLE_COLUMNS))), first, name)
+    if given:
+        layout.require_rate(given.spec, source)
+    task = task or Task(layout.inferred_spec(source, samples, action), {})
+    assembly = Assembly(task.spec, columns, layout.fitted_parts(task.spec, samples), action)
+    with EpisodeStore.for_writing(folder, task.spec, task.origin, durable=False) as store:
+        for batch in in_batches(assembly.records(source.rows())):
+            store.append(batch)
+        store.sync()
+    return {"episodes": 0, "steps": 0, **{key: count for key, count in assembly.counts.items() if count}}
+
+
+def stored_task(folder: str | Path) -> Task:
+    with EpisodeStore(folder) as store:
+        return Task(store.spec, store.origin)
+
+
+def _given_task(request: Request, like: str | None) -> Task | None:
+    if like and request.words:
+        raise UserError("--like and task= both name the task. Give one.")
+    if not request.words:
+        return stored_task(like) if like else None
+    from robotrl.acting.rig import open_rig
+    from robotrl.config.compose import compose
+
+    config = compose(request.words)
+    if config.given - {"task"} or not any(word.startswith("task=") for word in request.words):
+        raise UserError("an import takes task=NAME with its settings, or for a real robot --like RECORDING.")
+    with open_rig(config) as rig:
+        return Task(rig.env.spec, rig.origin)
+
+
+def _refuse_pickle(path: Path, kind: str | None) -> None:
+    pickled = kind in ("pickle", "pkl") or path.suffix.lower() in (".pkl", ".pickle", ".pt", ".pth")
+    if not pickled and path.is_file():
+        with path.open("rb") as file:
+            pickled = file.read(2) in [bytes([0x80, protocol]) for protocol in range(2, 6)]
+    if pickled:
+        raise UserError(f"{path} is a pickle, and opening one runs whatever code it holds. {PICKLE_RECIPE}")
+
+
+def _guess_format(path: Path) -> str:
+    marks = {"meta/info.json": "lerobot", "data/metadata.json": "minari", "metadata.yaml": "rosbag"}
+    marks |= {"episodes.csv": "csv"}
+    endings = {
+        ".csv": "csv",
+        ".tsv": "csv",
+        ".hdf5": "hdf5",
+        ".h5": "hdf5",
+        ".mcap": "rosbag",
+        ".db3": "rosbag",
+    }
+    found = next(
+        (kind for mark, kind in marks.items() if (path / mark).is_file()), endings.get(path.suffix.lower())
+    )
+    if found is None:
+        raise UserError(f"cannot tell what {path} is. Pass --format {'|'.join(registry.names('importer'))}.")
+    return found

@@ -1,0 +1,104 @@
+"""`data merge` and `data filter`: copy episodes, with their labels and layers, into a new store."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from robotrl.data.episodes import Located, located_episodes
+from robotrl.data.inspection import KNOWN_GAPS, find_gaps, summarise
+from robotrl.data.records import Label, in_batches, seal
+from robotrl.data.store import OPERATOR_LAYER, EpisodeStore
+from robotrl.datasets.checks import Checker
+from robotrl.errors import UserError
+from robotrl.files import new_folder
+from robotrl.messages import say
+
+
+@dataclass(frozen=True)
+class Filter:
+    """An episode is kept if it passes all that is set."""
+
+    success: bool | None = None
+    min_steps: int | None = None
+    min_return: float | None = None
+    episodes: str | None = None  # as 1-10,15
+    clean: bool = False
+    layer: str | None = None  # whose returns count
+
+
+def merge(folders: Sequence[str], out: str) -> dict[str, Any]:
+    """An episode that is in several of them is kept once."""
+    with ExitStack() as stack:
+        stores = [stack.enter_context(EpisodeStore(folder)) for folder in folders]
+        layers = {name for store in stores for name in store.layers()} - {OPERATOR_LAYER}
+        for store in stores:
+            store.require(stores[0].spec, f"Merge only episodes of the same task as {stores[0].folder}.")
+            for name in sorted(layers - set(store.layers())):
+                say(f"warning: {store.folder} has no layer {name}, so its own rewards stand in for that")
+        return _copy([(store, located_episodes(store)) for store in stores], out)
+
+
+def filter_episodes(folder: str, wanted: Filter, out: str) -> dict[str, Any]:
+    if wanted == Filter(layer=wanted.layer):
+        raise UserError("`data filter` needs a condition, such as --success or --clean. See its --help.")
+    is_listed = _numbers(wanted.episodes)
+    with EpisodeStore(folder) as store:
+        if wanted.layer:
+            store.require_layer(wanted.layer)
+        checker = Checker(store) if wanted.clean else None
+
+        def passes(number: int, located: Located) -> bool:
+            episode = located.episode
+            return (
+                is_listed(number)
+                and wanted.success in (None, bool(episode.success))
+                and len(episode) >= (wanted.min_steps or 0)
+                and (wanted.min_return is None or np.nansum(episode.rewards) >= wanted.min_return)
+                and not (checker and checker.findings(located))
+            )
+
+        numbered = enumerate(located_episodes(store, wanted.layer), 1)
+        return _copy([(store, (located for number, located in numbered if passes(number, located)))], out)
+
+
+def _copy(sources: list[tuple[EpisodeStore, Iterable[Located]]], out: str) -> dict[str, Any]:
+    first = sources[0][0]
+    with (
+        new_folder(out) as new,
+        EpisodeStore.for_writing(new, first.spec, first.origin, durable=False) as copy,
+    ):
+        for store, episodes in sources:
+            layers, kept = set(store.layers()) - {OPERATOR_LAYER}, set()
+            for located in episodes:
+                kept.add(located.id)
+                positions = {row.position for row in located.rows}
+                unrevised = (row for row in store.episode_rows(located.id, None) if row.position in positions)
+                for batch in in_batches(seal(row.episode, row.position, row.event) for row in unrevised):  # type: ignore[arg-type]
+                    copy.append(batch)
+                for name in layers:
+                    labels = store.layer(name, located.id).items()
+                    copy.label_all((name, located.id, position, *label) for position, label in labels)
+            if OPERATOR_LAYER in store.layers():
+                verdicts = [
+                    row for row in store.rows() if isinstance(row.event, Label) and row.event.episode in kept
+                ]
+                copy.append([seal(row.episode, 0, row.event) for row in verdicts])  # type: ignore[arg-type]
+        if not copy.record_count():
+            raise UserError(f"no episode is left, so {out} was not written. `robotrl data show` lists them.")
+        copy.keep_note(KNOWN_GAPS, find_gaps(copy))
+        copy.sync()
+        return {**summarise(copy), "out": out}
+
+
+def _numbers(text: str | None) -> Callable[[int], bool]:
+    if text is None:
+        return lambda number: True
+    parts = [re.fullmatch(r"\s*(\d{1,9})\s*(?:-\s*(\d{1,9})\s*)?", part) for part in text.split(",")]
+    spans = [range(int(part[1]), int(part[2] or part[1]) + 1) for part in parts if part]
+    if len(spans) < len(parts) or not all(span and span.start for span in spans):
+        raise UserError(f"--episodes {text} is not a list such as 1-10,15. Episodes count from 1.")
+    return lambda number: any(number in span for span in spans)

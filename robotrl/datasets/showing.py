@@ -1,0 +1,96 @@
+"""`data show`: a table of episodes, or one episode's steps, plot or video."""
+
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from robotrl.data.episodes import Episode, open_episodes
+from robotrl.data.store import EpisodeStore
+from robotrl.errors import UserError
+from robotrl.spec import TaskSpec
+
+_PLOTS = (".png", ".svg", ".pdf")
+
+
+def show(folder: str, number: int | None, out: str | None, layer: str | None) -> dict[str, Any]:
+    with EpisodeStore(folder) as store:
+        spec, layers = store.spec, store.layers()
+    about = {"task": spec.name, "observations": list(map(str, spec.observations)), "layers": layers}
+    episodes = open_episodes(folder, reward=layer)
+    if number is None and out is None:
+        return about | {"rows": [_summary(index, episode) for index, episode in enumerate(episodes, 1)]}
+    if (episode := next(islice(episodes, (number or 1) - 1, None), None)) is None:
+        raise UserError(f"{folder} has no episode {number or 1}. `robotrl data show {folder}` lists them.")
+    if out:
+        (_plot if Path(out).suffix.lower() in _PLOTS else _film)(spec, episode, out)
+        return about | {"rows": [_summary(number or 1, episode)], "out": out}
+    return about | {"rows": [_step(spec, episode, step) for step in range(len(episode))]}
+
+
+def table(rows: list[dict[str, Any]]) -> str:
+    lines = [list(rows[0]), *([_text(value) for value in row.values()] for row in rows)] if rows else []
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list):
+        return " ".join(map(_text, value[:8])) + " ..." * (len(value) > 8)
+    return "-" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
+def _numbers(values: Any) -> list[float | None]:
+    """JSON has no NaN."""
+    return [value if np.isfinite(value) else None for value in np.ravel(values).tolist()]
+
+
+def _summary(number: int, episode: Episode) -> dict[str, Any]:
+    return {
+        "episode": number,
+        "steps": len(episode),
+        "return": _numbers(episode.rewards.sum())[0],
+        "intervened": int(episode.intervened.sum()),
+        "success": episode.success,
+        "end": episode.end_reason,
+    }
+
+
+def _step(spec: TaskSpec, episode: Episode, step: int) -> dict[str, Any]:
+    seen = {entry.key: _numbers(episode.observations[entry.key][step]) for entry in spec.vectors("policy")}
+    done = {"action": _numbers(episode.actions[step]), "reward": _numbers(episode.rewards[step])[0]}
+    return {"step": step + 1, **seen, **done, "intervened": bool(episode.intervened[step])}
+
+
+def _plot(spec: TaskSpec, episode: Episode, out: str) -> None:
+    from matplotlib.figure import Figure
+
+    curves = [(entry.key, episode.observations[entry.key]) for entry in spec.vectors("policy")[:12]]
+    curves += [("action", episode.actions), ("reward", episode.rewards)]
+    figure = Figure((8, 1.4 * len(curves)), layout="constrained")
+    for axes, (name, rows) in zip(figure.subplots(len(curves), sharex=True), curves, strict=True):
+        axes.plot(rows.reshape(len(rows), -1), linewidth=1)
+        axes.set_title(name, loc="left", fontsize=9, parse_math=False)
+        for step in np.flatnonzero(episode.intervened):
+            axes.axvspan(step, step + 1, color="0.9", linewidth=0)
+    axes.set_xlabel("step; takeovers are shaded")
+    figure.savefig(Path(out).expanduser())
+
+
+def _film(spec: TaskSpec, episode: Episode, out: str) -> None:
+    from robotrl.acting.video import VideoWriter
+
+    cameras = [episode.observations[entry.key] for entry in spec.images]
+    if not cameras:
+        raise UserError(f"{spec.name} was stored with no camera. Give --out one of {', '.join(_PLOTS)}.")
+    height = max(frames.shape[1] for frames in cameras)
+    # Side by side, each in three colours.
+    padded = [
+        np.pad(x[..., np.arange(3) % x.shape[3]], [(0, 0), (0, height - x.shape[1]), (0, 0), (0, 0)])
+        for x in cameras
+    ]
+    with closing(VideoWriter(out, spec)) as video:
+        for picture in np.concatenate(padded, axis=2):
+            video.add(picture.copy)

@@ -113,7 +113,7 @@ def agents(lab: Lab) -> dict:
 
 
 def finetuning(lab: Lab) -> dict:
-    """With no operator. The others have the same data in their batches, and no update before the first step."""
+    """With no operator. The others have the same data in their batches, and no pretraining."""
     fresh = ("task=pick_cube", f"demos={lab.pick_cube()}", "steps=5000", *EXAMINED)
     runs = {
         "finetuned": (f"init={lab.offline('pick_cube', FINETUNED)}", "steps=3000", *EXAMINED),

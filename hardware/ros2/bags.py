@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Any
 
@@ -89,7 +89,9 @@ class _Resampler:
 
     def rows(self) -> Iterator[Row]:
         tick = None
-        for topic, at, message in self._messages():
+        at_once = (list(same) for _, same in groupby(self._messages(), key=lambda item: item[1]))
+        ordered = (sorted(same, key=lambda item: item[0] in self._commands) for same in at_once)
+        for topic, at, message in chain.from_iterable(ordered):
             tick = at if tick is None else tick
             # A command that is sent on a tick belongs to the step that begins there.
             while at > tick or (at == tick and topic in self._commands):

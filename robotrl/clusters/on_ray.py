@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -61,8 +62,11 @@ def connect(address: str) -> Iterator[RayCluster]:
         raise UserError('--ray needs Ray. Run `pip install ".[ray]"` in the robotrl folder.') from None
     if address != "auto":
         _require_listener(address)
+    handler = signal.getsignal(signal.SIGTERM)
     try:
         ray.init(address, logging_level=logging.ERROR)
+        # Ray's own would end this process before the jobs have saved.
+        signal.signal(signal.SIGTERM, handler)
     except (ConnectionError, RuntimeError, ValueError) as error:
         raise UserError(
             f"cannot join the Ray cluster at {address}: {str(error).strip().splitlines()[0]} "

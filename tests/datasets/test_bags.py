@@ -56,7 +56,7 @@ def write_bag(path, messages, storage=StoragePlugin.MCAP):
 
 
 def rover():
-    """Sensors at 50 Hz that read the time. It drives from 0.3 s, arrives at 0.85 s, and drives again at 1.5 s."""
+    """Sensors that read the time. It drives from 0.3 s, arrives at 0.85 s, and drives again at 1.5 s."""
     picture = cv2.imencode(".png", np.full((480, 640, 3), (10, 20, 30), np.uint8))[1].ravel()
     messages = [(850, "/task/arrived", message("Bool", data=True))]
     for ms in range(0, 2001, 20):

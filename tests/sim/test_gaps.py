@@ -44,12 +44,12 @@ def test_noise_has_its_size_and_spares_what_the_policy_does_not_see():
 @pytest.mark.parametrize("task", MUJOCO_TASKS, ids=lambda task: task[-1])
 @pytest.mark.parametrize("gaps", [{"mass": 0.3}, {"friction": 0.5}, {"push_n": 20, "push_share": 1}], ids=str)
 def test_mechanics_change_the_motion_and_the_seed_alone_decides_how(task, gaps):
-    key, actions = "tool_wrench" if "task=pick_cube" in task else "state", [-0.6] * 25
+    key, actions = "tool_position" if "task=pick_cube" in task else "state", [-0.6] * 25
     with opened(task) as plain, opened(task, **gaps) as varied:
         assert varied.spec == plain.spec
         first, _, again = (rollout(varied, key, actions, seed) for seed in (1, 2, 1))
         np.testing.assert_array_equal(first, again)
-        if "friction" in gaps and key == "tool_wrench":  # the tool may touch nothing
+        if "friction" in gaps and key == "tool_position":  # the tool may touch nothing
             ratio = varied.robot.model.geom_friction[:, 0] / plain.robot.model.geom_friction[:, 0]
             assert ratio.min() == pytest.approx(ratio.max()) and ratio[0] != 1 and 0.5 <= ratio[0] <= 1.5
         else:

@@ -2,6 +2,7 @@
 
 from robotrl.acting.rig import Rig
 from robotrl.agents.contracts import Planning, Policy
+from robotrl.agents.cqn_policy import CqnPolicy
 from robotrl.agents.guided import GuidedPolicy
 from robotrl.agents.visual_policy import VisualPolicy
 from robotrl.config.schema import Options
@@ -24,7 +25,7 @@ def prepare_to_act(policy: Policy, options: Options, rig: Rig, decisions: int | 
     if isinstance(policy, GuidedPolicy):
         for part in (policy.guide, policy.student):
             prepare_to_act(part, options, rig, decisions)
-    if isinstance(policy, VisualPolicy):
+    if isinstance(policy, VisualPolicy | CqnPolicy):
         policy.prepare(choose_device(options.device))
     if isinstance(policy, Planning):
         worth_it = rig.real or decisions is None or decisions >= COMPILE_FROM_UPDATES / 2

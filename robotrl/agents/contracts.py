@@ -90,6 +90,12 @@ class Agent(Protocol):
     def load_state_dict(self, state_dict: Mapping[str, Tensor]) -> Any: ...
 
 
+class Prioritising(Protocol):
+    """An agent whose `sampling` has a `priority_exponent`."""
+
+    td_errors: Tensor  # (batch,) of its last update
+
+
 @dataclass(frozen=True)
 class Setup:
     spec: TaskSpec

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 
+from robotrl.errors import UserError
 from robotrl.spec import Array
 
 LAYER_NORM_EPSILON = 1e-5
@@ -42,9 +44,10 @@ class EnsembleMlp(nn.Module):
         self.hidden = nn.ModuleList(StackedLinear(members, *sizes) for sizes in pairwise([inputs, *hidden]))
         self.head = StackedLinear(members, hidden[-1], outputs)
 
-    def forward(self, x: Tensor, members: Tensor | slice | None = None) -> Tensor:
-        for layer in self.hidden:
-            x = _activate(layer(x, members), self.layer_norm)
+    def forward(self, x: Tensor, members: Tensor | slice | None = None, kept: Tensor | None = None) -> Tensor:
+        """`kept` is a dropout mask, already scaled: (layers, members, batch, widest layer)."""
+        for index, layer in enumerate(self.hidden):
+            x = _activate(_dropped(layer(x, members), kept, index), self.layer_norm)
         return self.head(x, members)
 
 
@@ -55,17 +58,50 @@ class Mlp(nn.Module):
         self.hidden = nn.ModuleList(nn.Linear(*sizes) for sizes in pairwise([inputs, *hidden]))
         self.head = nn.Linear(hidden[-1], outputs)
 
-    def forward(self, x: Tensor) -> Tensor:
-        for layer in self.hidden:
+    def features(self, x: Tensor, layers: slice = slice(None)) -> Tensor:
+        for layer in list(self.hidden)[layers]:
             x = _activate(layer(x), self.layer_norm)
-        return self.head(x)
+        return x
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.head(self.features(x))
+
+
+class Simba(nn.Module):
+    """Residual blocks that normalise their input and widen it four times. With `members`, an ensemble."""
+
+    def __init__(self, inputs: int, hidden: Sequence[int], outputs: int, members: int | None = None) -> None:
+        """`hidden` has one entry for each block, all alike."""
+        super().__init__()
+        if len(set(hidden)) != 1:
+            raise UserError("SimBa's blocks all have one width. Write agent.hidden like [128] or [256,256].")
+        linear, width = partial(StackedLinear, members) if members else nn.Linear, hidden[0]
+        self.embedding = linear(inputs, width)
+        self.widening = nn.ModuleList(linear(width, 4 * width) for _ in hidden)
+        self.narrowing = nn.ModuleList(linear(4 * width, width) for _ in hidden)
+        self.head = linear(width, outputs)
+
+    def features(self, x: Tensor, *members: Tensor | slice | None, kept: Tensor | None = None) -> Tensor:
+        x = self.embedding(x, *members)
+        for index, (widen, narrow) in enumerate(zip(self.widening, self.narrowing, strict=True)):
+            x = x + _dropped(narrow(widen(_normalise(x), *members).relu(), *members), kept, index)
+        return _normalise(x)
+
+    def forward(self, x: Tensor, *members: Tensor | slice | None, kept: Tensor | None = None) -> Tensor:
+        return self.head(self.features(x, *members, kept=kept), *members)
+
+
+def _dropped(x: Tensor, kept: Tensor | None, layer: int) -> Tensor:
+    return x if kept is None else x * kept[layer, : len(x), : x.shape[1], : x.shape[2]]
+
+
+def _normalise(x: Tensor) -> Tensor:
+    # No learned scale or shift: the next layer can express the scale, and their gradients are slow on a CPU.
+    return nn.functional.layer_norm(x, x.shape[-1:], eps=LAYER_NORM_EPSILON)
 
 
 def _activate(x: Tensor, layer_norm: bool) -> Tensor:
-    # No learned scale or shift: the next layer can express the scale, and their gradients are slow on a CPU.
-    if layer_norm:
-        x = nn.functional.layer_norm(x, x.shape[-1:], eps=LAYER_NORM_EPSILON)
-    return torch.relu(x)
+    return torch.relu(_normalise(x) if layer_norm else x)
 
 
 class Normaliser(nn.Module):

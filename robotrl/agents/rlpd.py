@@ -1,30 +1,34 @@
 """Soft actor-critic with prior data (RLPD), a critic ensemble (REDQ) and a cloning term.
 
-With the extras switched off, as the `sac` preset does, this is plain SAC.
+With the extras switched off, as the `sac` preset does, this is plain SAC. SimBa, HL-Gauss, DroQ, prioritised
+replay, gSDE and action sequences are options.
 """
 
 import copy
 import math
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
 import msgspec
 import torch
 from torch import Tensor, nn
 
 from robotrl.agents.contracts import Metrics, Schedule, Setup
-from robotrl.agents.mlp_policy import HistoryLength, MlpArchitecture, Width
-from robotrl.agents.networks import EnsembleMlp, Normaliser
+from robotrl.agents.dropout import Masks
+from robotrl.agents.mlp_policy import HistoryLength, MlpArchitecture, SequenceLength, Width
+from robotrl.agents.networks import EnsembleMlp, Normaliser, Simba
 from robotrl.agents.optimiser import Adam, follow
 from robotrl.agents.returns import RewardScale, default_discount, n_step_return
 from robotrl.agents.sight import FIXED_BY_EYES, Sight, SightSettings, build_policy
 from robotrl.agents.stages import Clockwork, Stage
+from robotrl.agents.value_losses import HlGauss, Squared
 from robotrl.config.settings import Count, Fraction, NonNegative, Positive, PositiveCount
 from robotrl.data.batch import Batch, BatchSize, Sampling
 from robotrl.errors import UserError
-from robotrl.spec import Array
+from robotrl.spec import Array, TaskSpec
 
 Few = Annotated[int, msgspec.Meta(ge=1, le=100)]
+IMPORTANCE_EXPONENT = 0.4
 
 
 @dataclass(frozen=True)
@@ -55,8 +59,19 @@ class RlpdSettings(SightSettings):
     cloning_weight: NonNegative = 0.3
     # Of cloning, in the loss that trains the image encoder. With 0 only the critic trains it.
     encoder_cloning_weight: NonNegative = 0.0
+    network: Literal["mlp", "simba"] = "mlp"
+    value_loss: Literal["mse", "hl_gauss"] = "mse"
+    dropout: Annotated[float, msgspec.Meta(ge=0, lt=1)] = 0.0
+    priority_exponent: Fraction = 0.0
+    exploration: Literal["gaussian", "gsde"] = "gaussian"
+    noise_steps: Annotated[int, msgspec.Meta(ge=1, le=256)] = 8
+    sequence: SequenceLength = 1
 
     FIXED = (
+        "network",
+        "value_loss",
+        "exploration",
+        "sequence",
         "hidden",
         "layer_norm",
         "action_history",
@@ -74,6 +89,12 @@ class RlpdSettings(SightSettings):
                 f"agent.target_critics={self.target_critics} are drawn from only agent.critics="
                 f"{self.critics}. Lower the first or raise the second."
             )
+        if self.value_loss == "hl_gauss" and not self.normalise_rewards:
+            raise UserError("HL-Gauss has bins for normalised values only. Set agent.normalise_rewards=true.")
+
+    def preset(self, spec: TaskSpec, device: torch.device) -> dict[str, Any]:
+        # One block of this width has twice the weights of the usual two layers.
+        return {"hidden": (128,)} if self.network == "simba" else {}
 
     def build(self, setup: Setup) -> "Rlpd":
         return Rlpd(self, setup)
@@ -91,13 +112,30 @@ class Rlpd(nn.Module):
             else Schedule(settings.update_ratio, settings.warmup_steps)
         )
 
-        architecture = MlpArchitecture(settings.hidden, settings.layer_norm, settings.action_history)
+        architecture = MlpArchitecture(
+            settings.hidden,
+            settings.layer_norm,
+            settings.action_history,
+            simba=settings.network == "simba",
+            noise_steps=settings.noise_steps * (settings.exploration == "gsde"),
+            sequence=settings.sequence,
+        )
         self.policy = build_policy(spec, architecture, settings)
         self._privileged = spec.vector_size("privileged") * settings.use_privileged
         self.privileged_normaliser = Normaliser(self._privileged)
         self.reward_scale = RewardScale(self.discount)
-        inputs = self.policy.input_size + self._privileged + spec.action_size
-        self.critic = EnsembleMlp(settings.critics, inputs, settings.hidden, 1, settings.layer_norm)
+        inputs = self.policy.input_size + self._privileged + self.policy.output_size
+        self.values = HlGauss() if settings.value_loss == "hl_gauss" else Squared()
+        sizes = inputs, settings.hidden, self.values.outputs
+        members = settings.critics
+        self.critic = (
+            Simba(*sizes, members)
+            if architecture.simba
+            else EnsembleMlp(members, *sizes, settings.layer_norm)
+        )
+        rows = settings.batch_size * (1 + settings.strong_augmentation)
+        masked = len(settings.hidden), members, rows, max(settings.hidden)
+        self.masks = Masks(settings.dropout, masked) if settings.dropout else None
         self.target = copy.deepcopy(self.critic).requires_grad_(False)
         self.temperature = nn.ParameterDict({"log": torch.tensor(math.log(settings.initial_temperature))})
         self.critic_adam = Adam(self._critic_and_eyes(), settings.learning_rate)
@@ -109,11 +147,13 @@ class Rlpd(nn.Module):
         self.sight = Sight(settings, self.policy, setup)
         self.sampling = Sampling(
             settings.batch_size,
-            settings.n_step,
+            max(settings.n_step, settings.sequence),
             True,
             settings.prior_share,
             settings.intervention_share,
             action_history=settings.action_history,
+            priority_exponent=settings.priority_exponent,
+            importance_exponent=IMPORTANCE_EXPONENT,
             **self.sight.sampling,
         )
         self._critic_stage = Stage(self, self._train_critic, setup.compiled)
@@ -129,14 +169,21 @@ class Rlpd(nn.Module):
 
     def update(self, batch: Batch) -> Metrics:
         settings, clockwork = self.settings, self.clockwork
-        shape = (settings.batch_size, self.policy.spec.action_size)
-        some = settings.target_critics < settings.critics
-        subset = [clockwork.subset(settings.target_critics, of=settings.critics)] if some else []
-        metrics = self._critic_stage(self.sight.augmented(batch), clockwork.normal(shape), *subset)
-        batch = batch._replace(state=metrics.pop("seen", batch.state), images={})
+        draws = {}
+        if settings.target_critics < settings.critics:
+            draws["members"] = clockwork.subset(settings.target_critics, of=settings.critics)
+        metrics = self._critic_stage(self.sight.augmented(batch), draws | self._draws("kept", "target_kept"))
+        if settings.priority_exponent:
+            self.td_errors = metrics.pop("td_errors")
+        if batch.images:
+            batch = batch._replace(state=metrics.pop("seen", batch.state), images={})
         if clockwork.tick() % settings.actor_interval == 0:
-            metrics |= self._actor_stage(batch, clockwork.normal(shape))
+            metrics |= self._actor_stage(batch, self._draws("kept"))
         return metrics
+
+    def _draws(self, *masks: str) -> dict[str, Tensor]:
+        draws = {"action": self.clockwork.normal((self.settings.batch_size, self.policy.output_size))}
+        return draws | {name: self.masks.draw(self.clockwork) for name in masks} if self.masks else draws
 
     def _critic_and_eyes(self) -> nn.Module:
         return nn.ModuleList([self.critic, *self.policy.eyes_if_any()])
@@ -146,31 +193,47 @@ class Rlpd(nn.Module):
         privileged = self.privileged_normaliser(batch.privileged[:, time, : self._privileged])
         return torch.cat([state, privileged, action], dim=-1)
 
-    def _train_critic(self, augmented: Batch, noise: Tensor, members: Tensor | None = None) -> Metrics:
+    def _taken(self, batch: Batch, filler: Tensor) -> Tensor:
+        """The window's first sequence. Past its episode's end, zeros would tell the critic that it ended."""
+        length = self.settings.sequence
+        if length == 1:
+            return batch.actions[:, 0]
+        valid = batch.valid[:, :length, None] > 0
+        return torch.where(valid, batch.actions[:, :length], filler.unflatten(1, (length, -1))).flatten(1)
+
+    def _train_critic(self, augmented: Batch, draws: dict[str, Tensor]) -> Metrics:
         settings, batch = self.settings, self.sight.seen(augmented)
         with torch.no_grad():
-            action, log_density, _ = self.policy.sample(batch.state[:, -1], noise)
-            value = self.target(self._critic_input(batch, -1, action), members).amin(0).squeeze(-1)
+            action, log_density, _ = self.policy.sample(batch.state[:, -1], draws["action"])
+            following = self._critic_input(batch, -1, action)
+            outputs = self.target(following, draws.get("members"), kept=draws.get("target_kept"))
+            value = self.values.decode(outputs).amin(0)
             if settings.entropy_in_target:
                 value = value - self.temperature["log"].exp() * log_density
             reward, weight = n_step_return(batch.rewards, batch.terminated, batch.valid, self.discount)
             goal = self.reward_scale.factor * reward + weight * value
-        inputs = [self._critic_input(x, 0, batch.actions[:, 0]) for x in self.sight.views(augmented, batch)]
-        q = self.critic(torch.cat(inputs)).squeeze(-1)
-        total = loss = (q - goal.repeat(len(inputs))).square().mean()
+        taken = self._taken(batch, action.roll(1, 0))
+        inputs = [self._critic_input(x, 0, taken) for x in self.sight.views(augmented, batch)]
+        outputs = self.critic(torch.cat(inputs), kept=draws.get("kept"))
+        q, losses = self.values.decode(outputs), self.values.loss(outputs, goal.repeat(len(inputs)))
+        if settings.priority_exponent:
+            losses = losses * batch.weight.expand(len(goal)).repeat(len(inputs))
+        total = loss = losses.mean()
         if augmented.images and settings.encoder_cloning_weight:
             mode = self.policy(batch.state[:, 0])[0].tanh()
             total = loss + settings.encoder_cloning_weight * cloning_loss(mode, batch)
         self.critic_adam.minimise(total, self._critic_and_eyes())
         follow(self.target, self.critic, settings.target_rate)
         metrics = {"critic_loss": loss, "q": q.mean(), "refused_updates": self.critic_adam.refused}
+        if settings.priority_exponent:
+            metrics["td_errors"] = (q[:, : len(goal)] - goal).abs().mean(0)
         return metrics | {"seen": batch.state} if augmented.images else metrics
 
-    def _train_actor(self, batch: Batch, noise: Tensor) -> Metrics:
+    def _train_actor(self, batch: Batch, draws: dict[str, Tensor]) -> Metrics:
         settings = self.settings
         temperature = self.temperature["log"].detach().exp()
-        action, log_density, mode = self.policy.sample(batch.state[:, 0], noise)
-        q = self.critic(self._critic_input(batch, 0, action)).squeeze(-1)
+        action, log_density, mode = self.policy.sample(batch.state[:, 0], draws["action"])
+        q = self.values.decode(self.critic(self._critic_input(batch, 0, action), kept=draws.get("kept")))
         q = q.min(0).values if settings.pessimistic_actor else q.mean(0)
         cloning = cloning_loss(mode, batch)
         loss = (temperature * log_density - q).mean() + settings.cloning_weight * cloning
@@ -184,5 +247,8 @@ class Rlpd(nn.Module):
 
 
 def cloning_loss(mode: Tensor, batch: Batch) -> Tensor:
-    errors = (mode - batch.actions[:, 0]).square().sum(-1)
+    """`mode` is one action for each row, or a sequence of them."""
+    planned = mode.unflatten(1, (-1, batch.actions.shape[2]))
+    length = planned.shape[1]
+    errors = ((planned - batch.actions[:, :length]).square().sum(-1) * batch.valid[:, :length]).mean(1)
     return (errors * batch.prior).sum() / batch.prior.sum().clamp(min=1)

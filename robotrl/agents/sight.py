@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 from robotrl.agents.augmentation import CachedFeatures, recoloured, shifted
 from robotrl.agents.contracts import Setup
-from robotrl.agents.eyes import EyesArchitecture
+from robotrl.agents.cqn_policy import CqnPolicy
+from robotrl.agents.eyes import Eyes, EyesArchitecture
 from robotrl.agents.keypoints import KeypointEncoder
 from robotrl.agents.mlp_policy import MlpArchitecture, MlpPolicy
 from robotrl.agents.resnet import DEFAULT_WEIGHTS
@@ -32,21 +33,26 @@ class SightSettings(EyesArchitecture):
     cached_shifts: Annotated[int, msgspec.Meta(ge=0, le=64)] = 3
     strong_augmentation: bool = False
 
+    def eyes(self) -> EyesArchitecture:
+        return EyesArchitecture(**{name: getattr(self, name) for name in FIXED_BY_EYES})
+
+    def load_trunk(self, eyes: Eyes | None) -> None:
+        if eyes and eyes.trunk:
+            eyes.trunk.load(self.encoder_weights, "agent.encoder_weights")
+
 
 def build_policy(spec: TaskSpec, architecture: MlpArchitecture, settings: SightSettings) -> MlpPolicy:
     if not spec.cameras:
         return MlpPolicy(spec, architecture)
-    eyes = EyesArchitecture(**{name: getattr(settings, name) for name in FIXED_BY_EYES})
-    policy = VisualPolicy(spec, VisualArchitecture(**vars(architecture), eyes=eyes))
-    if policy.eyes.trunk:
-        policy.eyes.trunk.load(settings.encoder_weights, "agent.encoder_weights")
+    policy = VisualPolicy(spec, VisualArchitecture(**vars(architecture), eyes=settings.eyes()))
+    settings.load_trunk(policy.eyes)
     return policy
 
 
 class Sight(nn.Module):
     """Does nothing for a task with no camera. Make it after the agent has moved to its device."""
 
-    def __init__(self, settings: SightSettings, policy: MlpPolicy, setup: Setup) -> None:
+    def __init__(self, settings: SightSettings, policy: MlpPolicy | CqnPolicy, setup: Setup) -> None:
         super().__init__()
         self._settings = settings
         # In a list, since the eyes are already part of the policy.

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
 from robotrl.agents.contracts import Metrics
+from robotrl.data.batch import sent_ahead
 from robotrl.messages import say
 
 Graph = Callable[[list[Tensor]], list[Tensor]]
@@ -40,6 +41,9 @@ class Clockwork(nn.Module):
     def uniform(self, shape: tuple[int, ...]) -> Tensor:
         return self._moved(torch.rand(shape, generator=self._generator))
 
+    def integer(self, below: int) -> int:
+        return int(torch.randint(below, (), generator=self._generator))
+
     def subset(self, size: int, *, of: int) -> Tensor:
         return self._moved(torch.randperm(of, generator=self._generator)[:size])
 
@@ -50,7 +54,7 @@ class Clockwork(nn.Module):
         self._generator.set_state(state.cpu())
 
     def _moved(self, tensor: Tensor) -> Tensor:
-        return tensor if self._device.type == "cpu" else tensor.to(self._device)
+        return sent_ahead(tensor, self._device)
 
 
 class Dials(nn.Module):

@@ -45,12 +45,19 @@ class VisualPolicy(MlpPolicy):
         return super().initial_state(envs) | {"filled": np.zeros(envs, bool)}
 
     def _look(self, observation: Observation, state: State) -> tuple[list[Array], State]:
-        stacks = {
-            key: push_frames(state.get(f"frames/{key}"), observation[key], state["filled"], self._depth)
-            for key in self.eyes.keys
-        }
-        with torch.inference_mode():
-            tensors = {key: torch.from_numpy(x).to(self.is_gripper.device) for key, x in stacks.items()}
-            features = self.eyes({key: self.eyes.through_trunk(x) for key, x in tensors.items()})
-        kept = {f"frames/{key}": stack for key, stack in stacks.items()}
-        return [features.cpu().numpy()], kept | {"filled": np.ones_like(state["filled"])}
+        return look(self.eyes, self._depth, observation, state)
+
+
+def look(eyes: Eyes, depth: int, observation: Observation, state: State) -> tuple[list[Array], State]:
+    """What the eyes make of each env's newest frames, and the stacks for the next step."""
+    stacks = {
+        key: push_frames(state.get(f"frames/{key}"), observation[key], state["filled"], depth)
+        for key in eyes.keys
+    }
+    with torch.inference_mode():
+        device = next(eyes.parameters()).device
+        features = eyes(
+            {key: eyes.through_trunk(torch.from_numpy(x).to(device)) for key, x in stacks.items()}
+        )
+    kept = {f"frames/{key}": stack for key, stack in stacks.items()}
+    return [features.cpu().numpy()], kept | {"filled": np.ones_like(state["filled"])}

@@ -15,6 +15,7 @@ _LEARNING = (
     "demos",
     "demos_reward",
     "online",
+    "precision",
     "init",
     "finetune",
     "checkpoint_interval_s",

@@ -101,6 +101,7 @@ class Options:
     console_port: Annotated[int, msgspec.Meta(ge=1, le=65_535)] | None = None
     device: str = "auto"
     compile: bool | Literal["auto"] = "auto"
+    precision: Literal["float32", "bf16"] = "float32"  # of an update's matmuls
     threads: Annotated[int, msgspec.Meta(ge=1, le=1024)] = 1
     # A planner's time for one step. None is half the control period on a real robot, and no limit otherwise.
     planning_ms: NonNegative | None = None

@@ -46,6 +46,11 @@ class Sampling:
     encoding: FrameEncoding | None = None
     # `actions` and `valid` get one more step: the one that was taken from the window's last observation.
     next_action: bool = False
+    # Draw steps in proportion to max(|error|, floor) ** exponent. The agent then leaves each batch's errors
+    # in its `td_errors`, and `Batch.weight` undoes that share of the bias.
+    priority_exponent: float = 0.0
+    priority_floor: float = 1e-3
+    importance_exponent: float = 0.0
 
 
 class Batch(NamedTuple):
@@ -64,10 +69,16 @@ class Batch(NamedTuple):
     valid: Tensor  # (batch, window) 0 or 1
     prior: Tensor  # (batch,) 1 where drawn from demonstrations or interventions
     taught: Tensor  # (batch, window) 1 where the operator chose the action
+    weight: Tensor = torch.ones(1)  # (batch,) with prioritised replay
 
     def to(self, device: torch.device) -> "Batch":
         if device.type == "cpu":
             return self
-        images = {key: frames.to(device) for key, frames in self.images.items()}
-        tensors = {key: value.to(device) for key, value in self._asdict().items() if key != "images"}
+        images = {key: sent_ahead(frames, device) for key, frames in self.images.items()}
+        tensors = {key: sent_ahead(value, device) for key, value in self._asdict().items() if key != "images"}
         return Batch(images=images, **tensors)
+
+
+def sent_ahead(tensor: Tensor, device: torch.device) -> Tensor:
+    """Through pinned memory, so that the next batch is sampled and sent while a GPU works on this one."""
+    return tensor if device.type == "cpu" else tensor.pin_memory().to(device, non_blocking=True)

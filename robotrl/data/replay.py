@@ -8,6 +8,7 @@ import torch
 
 from robotrl.data.batch import Batch, Sampling
 from robotrl.data.frames import Frames
+from robotrl.data.priorities import CANDIDATES, Priorities
 from robotrl.data.records import Codec, End, Event, Label, Start, Step, unpack_action
 from robotrl.data.slots import Online, Ring, SlotSet
 from robotrl.spec import REWARD_TERM, Array, TaskSpec
@@ -81,6 +82,7 @@ class Replay:
         self._position = np.zeros(slots, np.int32)
         self._tails: dict[int, _Tail] = {}
         self.demonstrations, self.interventions = SlotSet(slots), SlotSet(slots)
+        self.priorities = Priorities(slots)
         self.online = Online(pinned, capacity, sources or {})
         self._demonstration_starts, self._online_starts = SlotSet(slots), SlotSet(slots)
 
@@ -118,7 +120,13 @@ class Replay:
 
     def sample(self, sampling: Sampling, rng: np.random.Generator) -> Batch:
         assert sampling.action_history == self._action_history
-        starts, prior_count = self._draw(sampling, rng)
+        parts, weighted = self._draw(sampling, CANDIDATES if sampling.priority_exponent else 1, rng), {}
+        if sampling.priority_exponent:
+            starts, weight = self.priorities.choose(parts, sampling, rng)
+            weighted["weight"] = torch.from_numpy(weight)
+        else:
+            starts = np.concatenate(parts)
+        prior_count = len(starts) - len(parts[-1]) * len(starts) // sum(map(len, parts))
         path = np.empty((len(starts), sampling.window + 1), np.intp)
         path[:, 0] = starts
         for step in range(sampling.window):
@@ -149,6 +157,7 @@ class Replay:
             valid=tensor(valid.astype(np.float32)),
             prior=tensor(prior),
             taught=tensor(self._taught.take(left)),
+            **weighted,
         )
 
     def _chain(self, path: Array, valid: Array, rng: np.random.Generator) -> None:
@@ -181,19 +190,19 @@ class Replay:
                 total += inside * (taken * self._rewards_at(other) - given * own)
         return total
 
-    def _draw(self, sampling: Sampling, rng: np.random.Generator) -> tuple[Array, int]:
+    def _draw(self, sampling: Sampling, times: int, rng: np.random.Generator) -> list[Array]:
+        """From the demonstrations, the interventions and the online steps, for that many batches."""
         share = 0.0 if not self.prior_steps else sampling.prior_share if self.online.size else 1.0
         prior = round(sampling.batch_size * share)
         if sampling.intervention_share is None or not (self.demonstrations.size and self.interventions.size):
             taken_over = int(rng.binomial(prior, self.interventions.size / self.prior_steps)) if prior else 0
         else:
             taken_over = round(prior * sampling.intervention_share)
-        parts = (
-            self.demonstrations.draw(prior - taken_over, rng),
-            self.interventions.draw(taken_over, rng),
-            self.online.draw(sampling.batch_size - prior, rng),
-        )
-        return np.concatenate(parts), prior
+        return [
+            self.demonstrations.draw(times * (prior - taken_over), rng),
+            self.interventions.draw(times * taken_over, rng),
+            self.online.draw(times * (sampling.batch_size - prior), rng),
+        ]
 
     def _claim_slot(self, ring: Ring | None) -> int:
         if ring is None:
@@ -204,6 +213,7 @@ class Replay:
         ring.used += 1
         if ring.used > ring.capacity:
             self._forget(slot)
+            self.priorities.forget(slot)
             self._states[slot] = self._terms[slot] = self._actions[slot] = 0
             self._rewards[slot] = self._terminated[slot] = self._taught[slot] = 0
             self._previous[self._next[slot]] = self._next[slot]

@@ -4,13 +4,19 @@ import torch
 from torch import Tensor
 
 from robotrl.agents.mlp_policy import MlpPolicy
-from robotrl.agents.networks import LAYER_NORM_EPSILON
+from robotrl.agents.networks import LAYER_NORM_EPSILON, Mlp, Simba
+from robotrl.errors import UserError
 from robotrl.export import program as ops
 from robotrl.export.exportable import Exportable, action_mean, linear, normalised
 
 
 def describe_mlp(policy: MlpPolicy) -> Exportable:
     spec, size = policy.spec, policy.spec.action_size
+    if policy.architecture.sequence > 1:
+        raise UserError(
+            "a policy that decides several actions at once cannot be exported. Train one that can from it "
+            "with `robotrl distill`, or deploy it with `robotrl run`."
+        )
     x, memory = ops.observation(spec), None
     if policy.history_size:
         # The newest action is part of every state, so the memory holds only the older ones.
@@ -20,14 +26,24 @@ def describe_mlp(policy: MlpPolicy) -> Exportable:
             memory = history[size:]
         x = ops.concat(x, history)
     x = normalised(x, policy.normaliser)
-    for layer in policy.network.hidden:
-        x = linear(x, layer)
-        x = ops.activate(
-            ops.layer_norm(x, LAYER_NORM_EPSILON) if policy.architecture.layer_norm else x, "relu"
-        )
+    x = _simba(x, policy.network) if isinstance(policy.network, Simba) else _plain(x, policy.network)
 
     def reference(obs: Tensor, older: Tensor, executed: Tensor) -> tuple[Tensor, Tensor]:
         actions = torch.cat([older, executed], dim=1)
         return policy(torch.cat([obs, actions], dim=1))[0], actions[:, size:]
 
     return Exportable(ops.Program(spec, action_mean(x, policy.network.head), memory), reference)
+
+
+def _plain(x: ops.Node, network: Mlp) -> ops.Node:
+    for layer in network.hidden:
+        x = linear(x, layer)
+        x = ops.activate(ops.layer_norm(x, LAYER_NORM_EPSILON) if network.layer_norm else x, "relu")
+    return x
+
+
+def _simba(x: ops.Node, network: Simba) -> ops.Node:
+    x = linear(x, network.embedding)
+    for widen, narrow in zip(network.widening, network.narrowing, strict=True):
+        x = x + linear(ops.activate(linear(ops.layer_norm(x, LAYER_NORM_EPSILON), widen), "relu"), narrow)
+    return ops.layer_norm(x, LAYER_NORM_EPSILON)

@@ -3,7 +3,7 @@
 import dataclasses
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -46,6 +46,13 @@ def should_compile(options: Options, update_ratio: float, action_repeat: int) ->
     if not options.online:
         update_ratio = action_repeat = 1
     return options.steps is None or options.steps / action_repeat * update_ratio >= COMPILE_FROM_UPDATES
+
+
+def arithmetic(precision: str, device: torch.device) -> AbstractContextManager[Any]:
+    """With bf16 the matmuls use it. Weights, optimisers and losses stay in float32."""
+    if precision == "float32":
+        return nullcontext()
+    return torch.autocast(device.type, torch.bfloat16, cache_enabled=False)
 
 
 @contextmanager

@@ -4,12 +4,12 @@ import json
 import time
 from collections import deque
 from contextlib import ExitStack
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
 
-from robotrl.agents.contracts import Agent, Metrics, Policy, Schedule, Setup
+from robotrl.agents.contracts import Agent, Metrics, Policy, Prioritising, Schedule, Setup
 from robotrl.agents.guided import GuidedPolicy
 from robotrl.config.schema import Config
 from robotrl.config.settings import to_values
@@ -26,7 +26,7 @@ from robotrl.learning.checkpoint import (
     read_newest_sound,
     write_checkpoint,
 )
-from robotrl.learning.compute import choose_device, should_compile, sized_agent
+from robotrl.learning.compute import arithmetic, choose_device, should_compile, sized_agent
 from robotrl.learning.divergence import CHECK_INTERVAL, Rollback
 from robotrl.learning.experience import Experience, open_demonstrations
 from robotrl.learning.initial import earlier_steps, initial_policy, take_over
@@ -186,8 +186,11 @@ class Learner:
         progress, replay = self._progress, self._experience.replay
         if not (self.pretraining or progress.credit >= 1) or not (replay.prior_steps or replay.online.size):
             return False
-        batch = self._experience.sample(self.agent.sampling, self._sampler)
-        self._metrics |= self.agent.update(batch.to(self._device))
+        batch = self._experience.sample(sampling := self.agent.sampling, self._sampler)
+        with arithmetic(self._options.precision, self._device):
+            self._metrics |= self.agent.update(batch.to(self._device))
+        if sampling.priority_exponent:
+            replay.priorities.update(cast(Prioritising, self.agent).td_errors.cpu().numpy(), sampling)
         if self.pretraining:
             progress.pretrain_updates += 1
         else:

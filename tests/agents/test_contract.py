@@ -7,10 +7,11 @@ import pytest
 import torch
 
 from robotrl import registry
+from robotrl.learning.compute import arithmetic
 from robotrl.policies.folder import pack_policy, read_policy
-from support.agents import SPEC, build_agent, copy_of_state, random_batch
+from support.agents import OPTIONS, SPEC, build_agent, copy_of_state, random_batch
 
-pytestmark = pytest.mark.parametrize("name", registry.names("agent"))
+pytestmark = pytest.mark.parametrize("name", [*registry.names("agent"), *OPTIONS])
 
 
 def observations(envs):
@@ -66,7 +67,7 @@ def test_the_state_dict_is_all_that_the_next_update_depends_on(name):
 
 def test_a_policy_folder_alone_gives_the_same_actions(name, tmp_path):
     policy = trained(name).policy
-    pack_policy(policy, name, {}, 4).write(tmp_path)
+    pack_policy(policy, name.split()[0], {}, 4).write(tmp_path)
     assert np.array_equal(act(policy, observations(4)), act(read_policy(tmp_path).policy, observations(4)))
 
 
@@ -81,5 +82,13 @@ def test_an_update_that_is_not_finite_is_refused(name):
 
 
 def test_fixed_settings_exist(name):
-    settings = registry.load("agent", name)
+    settings = registry.load("agent", name.split()[0])
     assert set(settings.FIXED) <= {field.name for field in dataclasses.fields(settings)}
+
+
+def test_bf16_updates_keep_float32_weights_and_finite_metrics(name):
+    agent = trained(name, updates=0)
+    with arithmetic("bf16", torch.device("cpu")):
+        metrics = agent.update(random_batch(agent, 0))
+    assert metrics["refused_updates"] == 0 and all(value.isfinite() for value in metrics.values())
+    assert {parameter.dtype for parameter in agent.parameters()} == {torch.float32}

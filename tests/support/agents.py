@@ -20,9 +20,22 @@ SPEC = TaskSpec(
     gripper_entries=(2,),
 )
 
+# An agent's name, and a setting that makes it another method.
+OPTIONS = [
+    "rlpd agent.network=simba",
+    "rlpd agent.value_loss=hl_gauss",
+    "rlpd agent.dropout=0.1",
+    "rlpd agent.priority_exponent=0.6",
+    "rlpd agent.exploration=gsde",
+    "rlpd agent.sequence=4",
+    "mrq agent.consistency=cosine",
+    "cqn agent.sequence=4",
+    "tdmpc2 agent.in_sample=true",
+]
+
 
 def build_agent(name, *words, seed=0, spec=SPEC, **setup):
-    config = compose([f"agent={name}", "agent.hidden=[32,32]", "agent.batch_size=32", *words])
+    config = compose([*f"agent={name}".split(), "agent.hidden=[32,32]", "agent.batch_size=32", *words])
     settings = sized_agent(config, spec, torch.device("cpu"))
     torch.manual_seed(seed)
     return settings.build(Setup(spec, seed, **{"has_demonstrations": True, **setup}))

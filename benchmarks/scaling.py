@@ -220,6 +220,7 @@ def outage(folder: Path, minutes: int = 10) -> dict:
                 if spool.pending_steps <= 2:
                     break
         seconds = time.monotonic() - connected
+        log_mb = (folder / "spool/spool.sqlite-wal").stat().st_size / 1e6
     return {
         "steps_waiting": waiting,
         "drain_s": round(seconds, 1),
@@ -227,6 +228,7 @@ def outage(folder: Path, minutes: int = 10) -> dict:
         "ticks_while_draining": len(lateness),
         "latest_tick_ms": round(1000 * max(lateness), 1),
         "pauses_in_outage_and_drain": pauses,
+        "spool_log_mb": round(log_mb),
     }
 
 

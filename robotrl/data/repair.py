@@ -1,6 +1,7 @@
 """`data repair` and `data backup`: each makes a new folder, and leaves the original as it is."""
 
 import shutil
+import uuid
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from robotrl.data import spool
 from robotrl.data.inspection import KNOWN_GAPS, find_gaps, summarise
 from robotrl.data.records import in_batches
 from robotrl.data.salvage import Salvage, salvage
-from robotrl.data.store import FILE_NAME, LAYOUT, OPERATOR_LAYER, EpisodeStore
+from robotrl.data.store import COPY_NOTE, FILE_NAME, LAYOUT, LOST_ID, OPERATOR_LAYER, EpisodeStore
 from robotrl.errors import NewerFormat, UserError
 from robotrl.files import is_claimed, new_folder
 from robotrl.spec import TaskSpec
@@ -29,7 +30,8 @@ def back_up(folder: str, out: str) -> dict[str, Any]:
     with EpisodeStore(folder) as store, new_folder(out) as new:
         _copy_run_files(store.folder, new)
         store.copy_to(new)
-        with EpisodeStore(new) as copy:
+        with EpisodeStore(new, writable=True) as copy:
+            copy.keep_note(COPY_NOTE, uuid.uuid4().hex)
             return {**summarise(copy), "out": out}
 
 
@@ -54,6 +56,7 @@ def repair(folder: str, out: str, like: str | None = None) -> dict[str, Any]:
             _copy_notes_and_layers(found, store)
             gaps = find_gaps(store)
             store.keep_note(KNOWN_GAPS, gaps)
+            store.keep_note(COPY_NOTE, uuid.uuid4().hex if store_id else LOST_ID)
             result = {**summarise(store), "gaps": len(gaps), "out": out}
         _copy_run_files(source, new)
     return result

@@ -1,22 +1,27 @@
-"""The actor's own durable queue. A record leaves it only when the learner has stored it."""
+"""The actor's own durable queue. A record leaves it only some time after the learner has stored it."""
 
 import itertools
 import shutil
+import sqlite3
 import threading
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
+from typing import Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from robotrl.data.database import Damaged, Database, Layout, create_database, write_meta
+from robotrl.data.flusher import Flusher
 from robotrl.data.records import DamagedRecord, Key, Record, in_batches, is_step, unseal
 from robotrl.data.salvage import salvage
 from robotrl.data.write_log import log_fault
 from robotrl.errors import UserError
 from robotrl.files import lock_folder
 from robotrl.messages import say
+from robotrl.mounts import is_networked
 from robotrl.spec import TaskSpec
 
 FILE_NAME = "spool.sqlite"
@@ -39,8 +44,10 @@ LAYOUT = Layout(
     CREATE TABLE rejected (episode BLOB, position INTEGER, checksum INTEGER, payload BLOB)""",
 )
 _INSERT = "INSERT INTO records (episode, position, checksum, is_step, payload) VALUES (?, ?, ?, ?, ?)"
+# So much of what was delivered is kept, to be sent again if the learner's disk loses it.
+KEPT_BYTES = 64 << 20
 _SPARE_PAGES = 2048
-_VACUUMED_PAGES = 512
+_VACUUMED_PAGES = 256
 # Deleting needs room too, so a spool that took the disk's last byte could never empty.
 _DISK_RESERVE_BYTES = 64 << 20
 
@@ -50,12 +57,16 @@ class Receipt(msgspec.Struct, frozen=True):
 
     store: str
     records: int
-    settled: int = 0  # the last seq that has left this spool
+    copy: str | None = None  # changes when a store is repaired or backed up
+    # The records up to these seqs have been delivered, and deleted.
+    settled: int = 0
+    forgotten: int = 0
 
 
 class Spool:
     id: str
     receipt: Receipt | None
+    _kept_bytes: int
     # Records, and the steps among them, that wait for the learner.
     pending: int
     pending_steps: int
@@ -80,6 +91,8 @@ class Spool:
                     f"{folder} holds unsent steps of another task: {difference}. Run that task's actor "
                     "to deliver them, and pass another --spool for this one."
                 )
+            if self.receipt:
+                self.bind(self.receipt, "drop")
             self._database.set_meta("spec", spec)
 
     def full(self) -> str | None:
@@ -109,39 +122,57 @@ class Spool:
         """At least one record, if there is any."""
         if not self.pending:
             return []
-        sizes = self._database.query(
-            "SELECT seq, length(payload) FROM records ORDER BY seq LIMIT ?", max_records
-        )
+        sql = "SELECT seq, length(payload) FROM records WHERE seq > ? ORDER BY seq LIMIT ?"
+        sizes = self._database.query(sql, self._settled, max_records)
         last = total = 0
         for seq, size in sizes:
             total += size
             if last and total > max_bytes:
                 break
             last = seq
-        sql = "SELECT episode, position, payload, checksum FROM records WHERE seq <= ? ORDER BY seq"
-        return [Record(*columns) for columns in self._database.query(sql, last)]
+        sql = (
+            "SELECT episode, position, payload, checksum FROM records WHERE seq > ? AND seq <= ? ORDER BY seq"
+        )
+        return [Record(*columns) for columns in self._database.query(sql, self._settled, last)]
 
-    def settle(self, stored: Sequence[Key], rejected: Sequence[Key], receipt: Receipt) -> None:
-        """Drop what the learner stored. What it found damaged is set aside, never deleted."""
+    def bind(self, receipt: Receipt, kept: Literal["stay", "send", "drop"]) -> None:
+        """To a store. `kept` says what becomes of the records that have been delivered."""
+        with self._counting:
+            forgotten = self.receipt.forgotten if self.receipt else 0
+            settled = forgotten if kept == "send" else self._settled
+            receipt = replace(receipt, settled=settled, forgotten=settled if kept == "drop" else forgotten)
+            with self._database.transaction() as connection:
+                connection.execute("DELETE FROM records WHERE seq <= ?", (receipt.forgotten,))
+                write_meta(connection, "receipt", receipt)
+            self.receipt = receipt
+            if kept != "stay":
+                self._count()
+
+    def settle(self, stored: Sequence[Key], rejected: Sequence[Key], records: int) -> None:
+        """The learner has answered for the oldest records. What it found damaged is set aside for good."""
+        assert self.receipt is not None
         where = "FROM records WHERE episode = ? AND position = ?"
-        keys = [*stored, *rejected]
         with self._counting:
             with self._database.transaction() as connection:
-                look = f"SELECT is_step, length(payload), seq {where}"
-                found = [row for key in keys for row in connection.execute(look, key)]
+                sql = "SELECT is_step, length(payload), seq FROM records WHERE seq > ? ORDER BY seq LIMIT ?"
+                found = connection.execute(sql, (self._settled, len(stored) + len(rejected))).fetchall()
                 keep = f"INSERT INTO rejected SELECT episode, position, checksum, payload {where}"
                 connection.executemany(keep, rejected)
-                connection.executemany(f"DELETE {where}", keys)
-                settled = max([self.receipt.settled if self.receipt else 0, *(row[2] for row in found)])
-                receipt = msgspec.structs.replace(receipt, settled=settled)
-                write_meta(connection, "receipt", receipt)
-            self.pending_steps -= sum(row[0] for row in found)
-            self.delivered_steps += sum(row[0] for row in found[: len(stored)])
-            self._pending_bytes -= sum(row[1] for row in found)
+                steps, size = (sum(row[column] for row in found) for column in (0, 1))
+                receipt = replace(self.receipt, records=records, settled=found[-1][2])
+                forgotten, kept_bytes = self._forget_oldest(connection, receipt, self._kept_bytes + size)
+                write_meta(connection, "receipt", receipt := replace(receipt, forgotten=forgotten))
+            self.pending_steps -= steps
+            self.delivered_steps += steps
+            self._pending_bytes -= size
             self.pending -= len(found)
-            self.receipt = receipt
-        # In small parts, between which a robot's writer gets its turn.
-        while self._database.query("PRAGMA freelist_count")[0][0] > _SPARE_PAGES:
+            self.receipt, self._kept_bytes = receipt, kept_bytes
+        # A little at a time, so that a robot's writer gets its turn. It moves what is still there, so it
+        # waits until that is little.
+        if (
+            self._pending_bytes < 1 << 20
+            and self._database.query("PRAGMA freelist_count")[0][0] > _SPARE_PAGES
+        ):
             with self._database.transaction() as connection:
                 # Only a script runs this pragma to its end; a statement frees a single page.
                 connection.executescript(f"PRAGMA incremental_vacuum({_VACUUMED_PAGES})")
@@ -151,8 +182,33 @@ class Spool:
         return int(rows[0][0]) if rows else 0
 
     def close(self) -> None:
+        if self._flusher:
+            self._flusher.close()
         self._database.close()
         self._claim.close()
+
+    @property
+    def _settled(self) -> int:
+        return self.receipt.settled if self.receipt else 0
+
+    def _forget_oldest(
+        self, connection: sqlite3.Connection, receipt: Receipt, kept_bytes: int
+    ) -> tuple[int, int]:
+        """Returns the last seq that is gone, and the bytes that are still kept."""
+        forgotten, room = receipt.forgotten, 0 if self._disk_is_low else KEPT_BYTES
+        if kept_bytes > room:
+            sql = "SELECT seq, length(payload) FROM records WHERE seq <= ? ORDER BY seq"
+            with closing(connection.execute(sql, (receipt.settled,))) as oldest:
+                while kept_bytes > room and (row := oldest.fetchone()):
+                    forgotten, kept_bytes = row[0], kept_bytes - row[1]
+            connection.execute("DELETE FROM records WHERE seq <= ?", (forgotten,))
+        return forgotten, kept_bytes
+
+    def _count(self) -> None:
+        sql = "SELECT count(*), total(is_step), total(length(payload)) FROM records WHERE seq"
+        waiting, kept = (self._database.query(f"{sql} {side} ?", self._settled)[0] for side in (">", "<="))
+        self.pending, self.pending_steps, self._pending_bytes = map(int, waiting)
+        self._kept_bytes = int(kept[2])
 
     def _open(self, spec: TaskSpec, durable: bool) -> None:
         path = self.folder / FILE_NAME
@@ -161,13 +217,12 @@ class Spool:
             create_database(path, LAYOUT, {"id": uuid.uuid4().hex, "spec": spec})
         elif fault := next(spool_faults(self.folder), None):
             _replace_damaged(self.folder, spec, fault)
-        self._database = Database(path, LAYOUT, writable=True, durable=durable)
+        logged = not is_networked(path)
+        self._database = Database(path, LAYOUT, writable=True, durable=durable and not logged)
+        self._flusher = Flusher(self._database, LAYOUT) if durable and logged else None
         self.id = self._database.meta("id", str)
         self.receipt = self._database.meta("receipt", Receipt | None)
-        (counts,) = self._database.query(
-            "SELECT count(*), total(is_step), total(length(payload)) FROM records"
-        )
-        self.pending, self.pending_steps, self._pending_bytes = map(int, counts)
+        self._count()
         self.look_at_disk()
 
 
@@ -194,7 +249,7 @@ def spool_faults(folder: Path) -> Iterator[str]:
 
 
 def copy_intact(damaged: Path, new: Path, spec: TaskSpec | None = None) -> int:
-    """Makes the spool file `new` from the unsent records of `damaged`, and returns its steps."""
+    """Makes the spool file `new` from the intact records of `damaged`, and returns its steps."""
     with salvage(damaged, LAYOUT) as found:
         # The newest spec that the file has held, if it says which.
         held = [*found.query("SELECT CAST(value AS BLOB) FROM meta WHERE key = 'spec'")]
@@ -205,13 +260,14 @@ def copy_intact(damaged: Path, new: Path, spec: TaskSpec | None = None) -> int:
         # With a new id, its episodes do not repeat the seeds of the old one's.
         meta = {"id": uuid.uuid4().hex, "spec": specs[0] if specs else spec}
         receipt = max(found.meta("receipt", Receipt), key=lambda r: (r.settled, r.records), default=None)
-        if receipt:
-            meta["receipt"] = Receipt(receipt.store, receipt.records)
         create_database(new, LAYOUT, meta)
         with closing(Database(new, LAYOUT, writable=True)) as database:
-            for batch in in_batches(found.records(after=receipt.settled if receipt else 0)):
+            for batch in in_batches(found.records(after=receipt.forgotten if receipt else 0)):
                 with database.transaction() as connection:
                     connection.executemany(_INSERT, _rows(batch))
+            # All of it is sent again, and the store takes each record once.
+            if receipt:
+                database.set_meta("receipt", replace(receipt, settled=0, forgotten=0))
             return int(database.query("SELECT total(is_step) FROM records")[0][0])
 
 

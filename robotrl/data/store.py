@@ -40,6 +40,9 @@ LAYOUT = Layout(
     ) WITHOUT ROWID""",
 )
 OPERATOR_LAYER = "operator"
+# A random id. When it changes, actors send again what they still have.
+COPY_NOTE = "copy"
+LOST_ID = "lost id"  # in its place, where a repair had to give the store a new id
 _PAGE_ROWS, _PAGE_BYTES = 1024, 2 << 20
 _ROWS_A_STATEMENT = 200
 

@@ -73,7 +73,9 @@ class Tally:
         if isinstance(event, Label):
             self._add_label(event)
             return None
-        outcome = self._open.get(episode) or self._open.setdefault(episode, Outcome(episode=episode))
+        # A record that damage took can arrive again after its episode's end.
+        late = self.ended.get(episode)
+        outcome = late or self._open.get(episode) or self._open.setdefault(episode, Outcome(episode=episode))
         if isinstance(event, Start):
             outcome.demonstration = event.source == "demonstration"
             outcome.policy, outcome.seed = event.policy, event.seed
@@ -82,11 +84,11 @@ class Tally:
             self.robot_s += event.reset_s
         elif isinstance(event, Step):
             self._add_step(outcome, event)
-        else:
+        elif not late:
             self._add_end(self._open.pop(episode), event)
         if self.listener:
             self.listener(outcome, event)
-        return outcome if outcome.end else None
+        return outcome if outcome.end and not late else None
 
     def force_n(self, event: Start | Step) -> float | None:
         if self._wrench is None:

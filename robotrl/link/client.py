@@ -4,12 +4,13 @@ import itertools
 import threading
 from collections.abc import Callable
 from contextlib import closing, suppress
-from typing import Any, Protocol, TypeVar
+from typing import Any, Literal, Protocol, TypeVar
 
 import zmq
 
 from robotrl.data.records import is_step
 from robotrl.data.spool import Receipt, Spool
+from robotrl.data.store import LOST_ID
 from robotrl.errors import DiskFull, UserError
 from robotrl.link import keys, wire
 from robotrl.link.address import Address
@@ -111,13 +112,13 @@ class Client:
     def _converse(self, connection: Connection) -> None:
         welcome = self._ask(connection, self._hello, wire.Welcome)
         self._check_store(welcome)
-        self._spool.settle([], [], Receipt(welcome.store, welcome.records))
+        self._spool.bind(Receipt(welcome.store, welcome.records, welcome.copy), self._fate_of_kept(welcome))
         self._unbound = self._accept_store = False
         self.trouble = None
         say(f"connected to the learner at {self._address}")
         while not self._closing:
             waiting = self._spool.pending
-            ack = self._upload(connection, welcome.store)
+            ack = self._upload(connection)
             more = waiting > len(ack.stored) + len(ack.rejected)
             self.trouble = ack.trouble and f"waiting for the learner: {ack.trouble}"
             if ack.weights not in (None, self._weights):
@@ -132,7 +133,7 @@ class Client:
         with suppress(NoReply):
             connection.ask(wire.Bye(), timeout_s=0.5)
 
-    def _upload(self, connection: Connection, store: str) -> wire.Ack:
+    def _upload(self, connection: Connection) -> wire.Ack:
         records = self._spool.oldest(_BATCH_RECORDS, _BATCH_BYTES)
         behind = max(self._spool.pending_steps - sum(map(is_step, records)), 0)
         size = sum(len(record.payload) for record in records)
@@ -142,7 +143,7 @@ class Client:
             say(f"warning: {len(ack.rejected)} damaged records stay in {self._spool.folder}")
         self._spool.look_at_disk()
         if ack.stored or ack.rejected:
-            self._spool.settle(ack.stored, ack.rejected, Receipt(store, ack.records))
+            self._spool.settle(ack.stored, ack.rejected, ack.records)
         return ack
 
     def _ask(self, connection: Connection, request: wire.Request, expected: type[T], size: int = 0) -> T:
@@ -157,7 +158,7 @@ class Client:
         receipt = self._spool.receipt
         if receipt is None or self._accept_store:
             return
-        if receipt.store != welcome.store and not self._unbound:
+        if receipt.store != welcome.store and (not self._unbound or welcome.copy == LOST_ID):
             problem = "has another run than the one that this actor was feeding"
         elif receipt.store == welcome.store and welcome.records < receipt.records:
             problem = f"has lost {receipt.records - welcome.records} records that it once acknowledged"
@@ -167,6 +168,14 @@ class Client:
             f"the learner at {self._address} {problem}. Unsent steps are safe in "
             f"{self._spool.folder}. Start the learner on its earlier run, or pass --accept-store to go on."
         )
+
+    def _fate_of_kept(self, welcome: wire.Welcome) -> Literal["stay", "send", "drop"]:
+        """Delivered records go again to a store that may have lost them, and never to another run."""
+        if (receipt := self._spool.receipt) is None:
+            return "stay"
+        if receipt.store != welcome.store:
+            return "send" if welcome.copy == LOST_ID and self._accept_store else "drop"
+        return "send" if welcome.copy != receipt.copy or welcome.records < receipt.records else "stay"
 
     def _pause(self, seconds: float) -> None:
         self._wake.wait(seconds)

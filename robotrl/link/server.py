@@ -12,7 +12,7 @@ import zmq
 from zmq.auth.thread import ThreadAuthenticator
 
 from robotrl.data.records import Codec, DamagedRecord, Key, Record, Step
-from robotrl.data.store import EpisodeStore
+from robotrl.data.store import COPY_NOTE, EpisodeStore
 from robotrl.errors import DiskFull, UserError
 from robotrl.link import keys, wire
 from robotrl.link.address import Address
@@ -218,7 +218,7 @@ class Server:
             },
             route: _Session(hello.actor, key, now),
         }
-        return wire.Welcome(self._store.id, self._store.record_count())
+        return wire.Welcome(self._store.id, self._store.record_count(), self._store.note(COPY_NOTE, str))
 
     def _sort(self, records: list[Record]) -> tuple[list[tuple[Record, bool]], list[Key]]:
         """Sound records, each with whether it is a step, and the keys of the others."""

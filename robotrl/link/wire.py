@@ -58,6 +58,7 @@ class Bye(Message, frozen=True):
 class Welcome(Message, frozen=True):
     store: str
     records: Size
+    copy: str | None = None  # set anew by a repair or a backup
 
 
 class Ack(Message, frozen=True):

@@ -25,7 +25,8 @@ def toy(tmp_path, monkeypatch):
 
 def spooled_steps(folder):
     with closing(sqlite3.connect(folder / "spool.sqlite")) as connection:
-        return connection.execute("SELECT coalesce(sum(is_step), 0) FROM records").fetchone()[0]
+        settled = "(SELECT value ->> 'settled' FROM meta WHERE key = 'receipt')"
+        return connection.execute(f"SELECT total(is_step) FROM records WHERE seq > {settled}").fetchone()[0]
 
 
 def test_a_real_robot_keeps_stepping_while_its_learner_is_frozen(toy, tmp_path):

@@ -104,10 +104,12 @@ def test_a_flipped_bit_in_the_task_is_found_and_undone(tmp_path):
         assert store.spec == SPEC
 
 
-def test_an_actor_mends_its_spool_keeps_the_original_and_sends_nothing_old(tmp_path):
+def test_an_actor_mends_its_spool_keeps_the_original_and_sends_nothing_of_an_earlier_run(tmp_path):
     with closing(Spool(tmp_path, SPEC, durable=False)) as spool:
         spool.append(RECORDS)
-        spool.settle([(r.episode, r.position) for r in RECORDS[:100]], [], Receipt("store", 100))
+        spool.bind(Receipt("earlier", 0), "stay")
+        spool.settle([(r.episode, r.position) for r in RECORDS[:100]], [], 100)
+        spool.bind(Receipt("store", 100), "drop")
     path = tmp_path / "spool.sqlite"
     content = bytearray(path.read_bytes())
     content[content.index(RECORDS[200].payload) + 9] ^= 4

@@ -114,7 +114,9 @@ def test_another_task_is_refused_with_the_difference(store):
         EpisodeStore.for_writing(store.folder, dataclasses.replace(SPEC, rate_hz=20.0), {})
 
 
-def test_the_spool_keeps_what_is_unacknowledged_and_shrinks(tmp_path):
+def test_the_spool_keeps_what_is_unacknowledged_and_shrinks(tmp_path, monkeypatch):
+    monkeypatch.setattr("robotrl.data.spool.KEPT_BYTES", 50_000)
+    monkeypatch.setattr("robotrl.data.spool._VACUUMED_PAGES", 2048)
     records = [r for number in range(60) for r in episode_records(number, 1000)]
     with closing(Spool(tmp_path, SPEC, durable=False)) as spool:
         spool.append(records)
@@ -122,10 +124,13 @@ def test_the_spool_keeps_what_is_unacknowledged_and_shrinks(tmp_path):
     with closing(Spool(tmp_path, SPEC, durable=False)) as spool:
         assert spool.pending_steps == 60_000
         assert spool.oldest(10, max_bytes=1) == records[:1]
+        spool.bind(Receipt("store", 0), "stay")
         while spool.pending > 120:
             batch = spool.oldest(2000, 1 << 20)
-            spool.settle([(r.episode, r.position) for r in batch], [], Receipt("store", 1))
+            spool.settle([(r.episode, r.position) for r in batch], [], 1)
         assert spool.oldest(2000, 1 << 20) == records[-120:]
+        spool.bind(Receipt("store", 0), "send")
+        assert 300 < spool.pending < 500 and spool.oldest(2000, 1 << 20) == records[-spool.pending :]
     assert (tmp_path / "spool.sqlite").stat().st_size < 0.6 * full
     with pytest.raises(UserError, match="unsent steps of another task"):
         Spool(tmp_path, dataclasses.replace(SPEC, name="other"), durable=False)

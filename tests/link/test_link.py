@@ -216,3 +216,18 @@ def test_addresses(text, expected, loopback):
 def test_what_is_no_address_is_refused(text):
     with pytest.raises(UserError, match="HOST:PORT"):
         Address.parse(text)
+
+
+def test_a_restored_backup_gets_its_missing_steps_back_from_the_spools(address, tmp_path):
+    with learner(address, tmp_path / "run"):
+        deliver(address, tmp_path / "a", episode_records(1, 2))
+        succeed("data", "backup", tmp_path / "run", "--out", tmp_path / "backup")
+        deliver(address, tmp_path / "b", episode_records(2, 2))
+        deliver(address, tmp_path / "a", episode_records(3, 9))
+    with learner(address, tmp_path / "backup"):
+        deliver(address, tmp_path / "a", accept_store=True)
+        deliver(address, tmp_path / "b")  # its receipt's count has been passed by now
+    assert sorted(stored_keys(tmp_path / "backup")) == sorted(stored_keys(tmp_path / "run"))
+    with learner(address, tmp_path / "another") as server:
+        deliver(address, tmp_path / "a", accept_store=True)
+        assert server.stored_steps == 0

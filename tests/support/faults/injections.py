@@ -232,15 +232,15 @@ def damage_and_repair(weather, host, path, torn):
     # The edge of the damage may fall in a row's header, which is not searched for.
     unexplained = [row for row in lost - hit if oracle.stamps_of([row])]
     assert len(unexplained) <= 1 and (torn or len(lost) <= 1), f"repair dropped {len(lost)} records"
-    lab.destroyed |= set(oracle.stamps_of(lost))
     lab.excuses.add("--accept-store")
-    return out
+    return out, set(oracle.stamps_of(lost))
 
 
 def damage_store(weather, torn):
     lab = weather.lab
     kill(lab.learner)
-    repaired = damage_and_repair(weather, lab.box, lab.run / "episodes.sqlite", torn)
+    repaired, lost = damage_and_repair(weather, lab.box, lab.run / "episodes.sqlite", torn)
+    lab.to_refill |= lost
     shutil.rmtree(lab.run)
     repaired.rename(lab.run)
     assert lab.command(lab.box, "data", "verify", lab.run).wait() == 0
@@ -252,7 +252,8 @@ def damage_spool(weather, torn):
     with stopped(lab.learner):
         time.sleep(0.6)
         kill_actor(lab, number)
-    repaired = damage_and_repair(weather, lab.robots, lab.spool(number) / "spool.sqlite", torn)
+    repaired, lost = damage_and_repair(weather, lab.robots, lab.spool(number) / "spool.sqlite", torn)
+    lab.destroyed |= lost
     shutil.rmtree(repaired, ignore_errors=True)
 
 

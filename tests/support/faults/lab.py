@@ -102,8 +102,8 @@ class Lab:
         for path in (*self.box.disk.iterdir(), *self.robots.disk.iterdir()):
             shutil.rmtree(path)
         self.history, self.commands, self.lives = [], [], []
-        # Stamps that were seen in a spool, and those whose only copy a fault overwrote.
-        self.spooled, self.destroyed = set(), set()
+        # Stamps that were seen in a spool; that damage took from a spool; and that it took from the store.
+        self.spooled, self.destroyed, self.to_refill = set(), set(), set()
         # What a process may say as it exits, for the faults of this round.
         self.excuses = set()
         self.start_learner()

@@ -17,14 +17,15 @@ from robotrl.data import spool, store
 
 def without_acknowledgement():
     """A record leaves the spool as soon as it is sent."""
-    oldest = spool.Spool.oldest
+    oldest, settle = spool.Spool.oldest, spool.Spool.settle
 
     def forgetful(self, *limits):
         records = oldest(self, *limits)
-        self.settle([(record.episode, record.position) for record in records], [], self.receipt)
+        if records:
+            settle(self, [(record.episode, record.position) for record in records], [], self.receipt.records)
         return records
 
-    spool.Spool.oldest = forgetful
+    spool.Spool.oldest, spool.Spool.settle = forgetful, lambda *_: None
 
 
 def without_unique_key():

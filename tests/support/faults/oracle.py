@@ -57,9 +57,15 @@ def audit(lab):
     repeated = [stamp for stamp, count in Counter(stored).items() if count > 1]
     assert not repeated, f"duplicated steps: {repeated[:5]}"
     accounted = set(stored) | lab.destroyed
-    assert lab.spooled <= accounted, f"lost steps from a spool: {sorted(lab.spooled - accounted)[:5]}"
+    assert lab.spooled | lab.to_refill <= accounted, (
+        f"lost steps from a spool: {sorted(lab.spooled - accounted)[:5]}"
+    )
     worst, actors = dict.fromkeys(ALLOWANCE, 0), {life.id: life.actor for life in lab.lives}
-    counts = Counter(stored=len(stored), overwritten_by_damage=len(lab.destroyed - set(stored)))
+    gone = lab.destroyed - set(stored)
+    counts = Counter(stored=len(stored), refilled=len(lab.to_refill - gone))
+    counts.update(
+        overwritten_in_spool_unsent=len(gone - lab.to_refill), overwritten_in_both=len(gone & lab.to_refill)
+    )
     for life in lab.lives:
         taken, kind = life.stamps(), "real" if life.real else "simulated"
         missing = [stamp for stamp in taken if stamp not in accounted]
@@ -71,7 +77,7 @@ def audit(lab):
     assert set(stored) <= {stamp for life in lab.lives for stamp in life.stamps()}, "steps that nobody took"
     for actor in range(4):
         # A step that damage took from the store can come back later, from its spool.
-        own = [stamp for stamp in stored if actors[stamp[0]] == actor and stamp not in lab.destroyed]
+        own = [stamp for stamp in stored if actors[stamp[0]] == actor and stamp not in lab.to_refill]
         assert own == sorted(own), f"steps of actor {actor} are out of order"
     for command in lab.commands:
         assert "Traceback" not in command.output, command.output

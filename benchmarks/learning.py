@@ -9,18 +9,11 @@ folder under --runs, to measure again.
 import argparse
 import json
 import statistics
-import subprocess
-import sys
 from pathlib import Path
 
-RESULTS = Path(__file__).with_name("results")
+from commands import RESULTS, robotrl
+
 EVALUATION_EPISODES = {"pick_cube": 100, "pick_cube_bc": 100, "pendulum": 100, "cartpole_swingup": 10}
-TIMEOUT_S = 3600
-
-
-def robotrl(*words: object) -> dict:
-    command = [sys.executable, "-m", "robotrl", *map(str, words), "--json"]
-    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True, timeout=TIMEOUT_S).stdout)
 
 
 def measure(experiment: str, seed: int, runs: Path) -> dict:

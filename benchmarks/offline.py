@@ -7,18 +7,18 @@ folder under --runs, to measure again.
 """
 
 import argparse
-import json
 import shutil
 import statistics
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
+from commands import kept, logged
 from scipy import stats
 
 import robotrl
 from robotrl.cli.main import run_command
 
-RESULTS = Path(__file__).with_name("results") / "offline"
 AGENTS = ("bc", "rebrac", "iql", "tdmpc2")
 UPDATES = 5000
 WALKER = ("task=dmc", "task.id=walker-walk", "agent.hidden=[128,128]", "agent.batch_size=128")
@@ -59,8 +59,8 @@ class Lab:
         return {key: result[key] for key in ("return_mean", "success_rate", "steps_mean")}
 
     def pick_cube(self) -> Path:
-        """10 good demonstrations, 20 that aim badly, and the first 4,000 steps of a run that had only 2."""
-        good, bad = self.record("good", 10), self.record("bad", 20, "teleop.miss_m=0.05", offset=1000)
+        """20 good demonstrations, 20 that aim badly, and the first 4,000 steps of a run that had only 2."""
+        good, bad = self.record("good", 20), self.record("bad", 20, "teleop.miss_m=0.05", offset=1000)
         weak = (f"demos={self.record('two', 2, offset=2000)}", "agent.update_ratio=0.5")
         partly = self.train("partly", "task=pick_cube", *weak, "agent.pretrain_updates=200", "steps=4000")
         return self.made("pick_cube", lambda out: command("data", "merge", good, bad, partly, "--out", out))
@@ -90,12 +90,8 @@ class Lab:
 
 def curve(run: Path) -> list[list[float]]:
     """Steps, robot minutes and success at each evaluation."""
-    rows = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
-    return [
-        [r["steps"], round(r["robot_minutes"], 2), r["evaluation_success"]]
-        for r in rows
-        if "evaluation_success" in r
-    ]
+    rows = logged(run, "evaluation_success")
+    return [[r["steps"], round(r["robot_minutes"], 2), r["evaluation_success"]] for r in rows]
 
 
 def data(lab: Lab) -> dict:
@@ -164,13 +160,11 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, nargs="+", default=[100, 101])
     parser.add_argument("--runs", type=Path, default=Path("runs/benchmarks"))
     arguments = parser.parse_args()
-    RESULTS.mkdir(exist_ok=True)
     for seed in arguments.seeds:
         (folder := arguments.runs / f"offline-{seed}").mkdir(parents=True, exist_ok=True)
         for name in arguments.parts:
-            if not (path := RESULTS / f"{name}-{seed}.json").exists():
-                path.write_text(json.dumps(parts[name](Lab(folder, seed))) + "\n")
-            print(f"{name}, seed {seed}: {path.read_text()}", end="", flush=True)
+            result = kept(f"offline/{name}-{seed}", partial(parts[name], Lab(folder, seed)))
+            print(f"{name}, seed {seed}: {result}", flush=True)
 
 
 if __name__ == "__main__":

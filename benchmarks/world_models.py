@@ -8,12 +8,12 @@ folder under --runs, to measure again.
 
 import argparse
 import json
-import os
 import socket
 import statistics
 import subprocess
-import sys
 from pathlib import Path
+
+from commands import command, logged, robotrl, train
 
 RESULTS = Path(__file__).with_name("results") / "world_models"
 FOUR_TASKS = ("cartpole-swingup", "cup-catch", "reacher-easy", "walker-walk")
@@ -26,30 +26,6 @@ EXPERIMENTS = {
     "pick_cube_tdmpc2": (("pick_cube",), (101,)),
 }
 EARLY_STEPS = 8000
-TIMEOUT_S = 3 * 3600
-
-
-def command(*words: object) -> list[str]:
-    return [sys.executable, "-m", "robotrl", *map(str, words), "--json"]
-
-
-def robotrl(*words: object) -> dict:
-    return json.loads(
-        subprocess.run(command(*words), stdout=subprocess.PIPE, check=True, timeout=TIMEOUT_S).stdout
-    )
-
-
-def train(run: Path, *words: object) -> float:
-    """Returns the CPU minutes that the run has taken in all, compiles included."""
-    ledger, before = run.with_suffix(".minutes"), os.times()
-    try:
-        robotrl("train", f"run={run}", "compile=true", *words)
-    finally:
-        after = os.times()
-        spent = after.children_user + after.children_system - before.children_user - before.children_system
-        with ledger.open("a") as file:
-            print(spent / 60, file=file)
-    return round(sum(map(float, ledger.read_text().split())), 1)
 
 
 def evaluate(run: Path, seed: int, episodes: int, *words: str) -> dict:
@@ -57,8 +33,7 @@ def evaluate(run: Path, seed: int, episodes: int, *words: str) -> dict:
 
 
 def training_returns(run: Path) -> list[int]:
-    rows = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
-    return [round(row["episode_return"]) for row in rows if "episode_return" in row]
+    return [round(row["episode_return"]) for row in logged(run, "episode_return")]
 
 
 def measure_control(experiment: str, task: str, seed: int, run: Path) -> dict:

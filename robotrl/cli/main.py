@@ -21,6 +21,7 @@ COMMANDS = {
     "record": "record demonstrations",
     "reward": "fit a success classifier, or give stored episodes rewards",
     "eval": "measure a policy unassisted, or compare several",
+    "report": "draw runs' learning curves and scores, as one page",
     "imagine": "show a world model's predictions beside the truth",
     "run": "deploy a policy with no learner",
     "export": "write a policy as one C header, or as ONNX",
@@ -33,7 +34,7 @@ COMMANDS = {
 }
 # These live with the drivers and world models, which the core reaches only through entry points.
 _PLUGGED_IN = ("doctor", "calibrate", "ros2-sim", "imagine")
-_WITHOUT_SETTINGS = ("export", "data", "pair", "reward")
+_WITHOUT_SETTINGS = ("export", "data", "pair", "reward", "report")
 EXIT_FAILED, EXIT_USER_ERROR, EXIT_INTERRUPTED = 1, 2, 130
 
 

@@ -1,0 +1,140 @@
+"""Reads runs' metrics, and groups the runs that differ only in their seed."""
+
+import json
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from robotrl.config.settings import to_values
+from robotrl.config.yaml_files import read_yaml
+from robotrl.data.store import EpisodeStore
+from robotrl.errors import UserError
+from robotrl.spec import Array, flatten_keys
+
+AXES = {
+    "robot_minutes": "robot minutes",
+    "steps": "steps",
+    "operator_minutes": "operator minutes",
+    "wall_minutes": "wall minutes",
+}
+SERIES = {
+    "evaluation": "evaluation, with no exploration",
+    "autonomous": "training, autonomous",
+    "assisted": "training, with takeovers",
+}
+WINDOW = 10  # training episodes in each point of a curve, and in a final score
+# Settings in which the runs of one method may differ.
+_INCIDENTAL = ("seed", "run", "demos", "init", "classifier", "steps", "log_interval", "checkpoint_interval_s")
+_INCIDENTAL += ("wandb", "console", "console_port", "evaluation", "task/name", "task/id")
+
+
+@dataclass(frozen=True)
+class RunLog:
+    path: Path
+    task: str
+    seed: int
+    settings: dict[str, Any]
+    measure: str  # "success" or "return"
+    # Each has a "value" and every axis, as arrays that are NaN where the log has none.
+    series: dict[str, dict[str, Array]]
+
+    def final(self, name: str) -> float | None:
+        return float(self.series[name]["value"][-1]) if name in self.series else None
+
+
+def find_runs(paths: Sequence[str]) -> list[RunLog]:
+    """A folder of runs, such as a sweep's, stands for all of them."""
+    folders: dict[Path, Path] = {}
+    for given in (Path(path).expanduser() for path in paths):
+        logs = (
+            [given / "metrics.jsonl"]
+            if (given / "metrics.jsonl").is_file()
+            else sorted(given.glob("*/metrics.jsonl"))
+        )
+        if not logs:
+            raise UserError(f"{given} holds no metrics.jsonl. Name a run, or a folder of runs.")
+        folders |= {log.parent.resolve(): log.parent for log in logs}
+    return list(map(_read_run, folders.values()))
+
+
+def method_names(runs: Sequence[RunLog]) -> list[str]:
+    """For each run: its agent, and the settings in which it differs from that agent's other runs."""
+    names = []
+    for run in runs:
+        agent = run.settings.get("agent/name")
+        kin = [other.settings for other in runs if other.settings.get("agent/name") == agent]
+        telling = [key for key, value in run.settings.items() if any(x.get(key, value) != value for x in kin)]
+        words = [
+            f"{key.replace('/', '.').removesuffix('.name')}={run.settings[key]}".replace(" ", "")
+            for key in telling
+        ]
+        names.append(" ".join([str(agent), *words]))
+    return names
+
+
+def _read_run(folder: Path) -> RunLog:
+    config = to_values(read_yaml(folder / "config.yaml"))
+    settings = {
+        key: value
+        for key, value in flatten_keys(config).items()
+        if key not in _INCIDENTAL and key.partition("/")[0] not in _INCIDENTAL
+    }
+    settings |= {key: bool(config.get(key)) for key in ("demos", "init", "classifier")}
+    settings.setdefault("teleop/name", "none")
+    with EpisodeStore(folder) as store:
+        task, rate_hz, repeat = store.spec.name, store.spec.rate_hz, store.spec.action_repeat
+    rows = _rows(folder / "metrics.jsonl")
+    episodes = [row for row in rows if "episode_return" in row]
+    examined = [row for row in rows if "evaluation_return" in row]
+    steered = np.cumsum([row.get("episode_intervened_steps", 0) for row in episodes]) * repeat
+    for row, steps in zip(episodes, steered, strict=True):
+        row.setdefault("operator_minutes", steps / rate_hz / 60 if rate_hz else math.nan)
+    for row in examined if config.get("online") is False else ():
+        row["steps"] = row.get("updates", 0)
+    judged = any("episode_autonomous_success" in row or "evaluation_success" in row for row in rows)
+    helped = [row for row in episodes if row.get("episode_intervened_steps")]
+    alone = episodes if judged else [row for row in episodes if not row.get("episode_intervened_steps")]
+    series = {
+        "evaluation": _curve(examined, "evaluation_success" if judged else "evaluation_return", 1),
+        # An episode with a takeover is a failure here, and its return is left out.
+        "autonomous": _curve(alone, "episode_autonomous_success" if judged else "episode_return", WINDOW),
+        "assisted": _curve(
+            episodes if helped else [], "episode_success" if judged else "episode_return", WINDOW
+        ),
+    }
+    found = {name: curve for name, curve in series.items() if len(curve["value"])}
+    if not found:
+        raise UserError(
+            f"{folder} has finished no episode and no evaluation. Leave it out, or resume it with "
+            "evaluation.interval=N."
+        )
+    return RunLog(folder, task, config.get("seed", 0), settings, "success" if judged else "return", found)
+
+
+def _rows(path: Path) -> list[dict[str, float]]:
+    """A run that is being written, or was killed, may end in half a line."""
+    rows = []
+    with path.open(encoding="utf-8", errors="replace") as file:
+        for line in file:
+            with suppress(ValueError, AttributeError):
+                row = {
+                    key: x
+                    for key, x in json.loads(line).items()
+                    if isinstance(x, int | float) and math.isfinite(x)
+                }
+                rows.append(row | {"wall_minutes": row.get("wall_s", math.nan) / 60})
+    return rows
+
+
+def _curve(rows: list[dict[str, float]], key: str, window: int) -> dict[str, Array]:
+    rows = [row for row in rows if key in row]
+    totals, ends = np.cumsum([0, *(row[key] for row in rows)]), np.arange(1, len(rows) + 1)
+    firsts = np.maximum(ends - window, 0)
+    # After a kill, the clock goes back to the last checkpoint's.
+    axes = {axis: np.fmax.accumulate([row.get(axis, math.nan) for row in rows]) for axis in AXES}
+    return {"value": (totals[ends] - totals[firsts]) / (ends - firsts), **axes}

@@ -1,0 +1,93 @@
+import csv
+import json
+import shutil
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from robotrl.reports.statistics import band, interquartile_mean, with_interval
+from support.commands import STAMP, TINY, refusal, result_of, succeed
+from support.console import browser
+
+HOSTILE = "=1+1 <img src=x onerror=alert(1)> $\\frac$"
+
+
+@pytest.fixture(scope="module")
+def template(tmp_path_factory):
+    run = tmp_path_factory.mktemp("template")
+    succeed(
+        "train", *STAMP, *TINY, "steps=50", "evaluation.interval=25", "evaluation.episodes=1", f"run={run}"
+    )
+    return run
+
+
+def with_log(template, run, seed, alone, edit=("", "")):
+    """Ten episodes that all succeed, of which the last `alone` have no takeover."""
+    shutil.copytree(template, run)
+    config = (run / "config.yaml").read_text().replace("seed: 0", f"seed: {seed}").replace(*edit)
+    (run / "config.yaml").write_text(config)
+    rows = [
+        {"steps": 25 * n, "robot_minutes": n, "episode_return": 1, "episode_success": 1}
+        | {
+            "episode_intervened_steps": 6 * (n <= 10 - alone),
+            "episode_autonomous_success": int(n > 10 - alone),
+        }
+        for n in range(1, 11)
+    ]
+    (run / "metrics.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows) + '{"steps": 2')
+
+
+def test_a_real_run_gives_curves_on_every_axis(template, tmp_path):
+    result = result_of("report", template, "--out", tmp_path)
+    finals = {row["episodes"]: (row["interquartile_mean"], row["low"]) for row in result["scores"]}
+    assert finals == {"evaluation": (325, None), "autonomous": (325, None)}
+    last = list(csv.DictReader((tmp_path / "curves.csv").read_text().splitlines()))[-1]
+    assert (float(last["steps"]), float(last["operator_minutes"])) == (50, 0)
+    assert float(last["robot_minutes"]) == pytest.approx(5 / 60) and float(last["wall_minutes"]) > 0
+    assert next(tmp_path.glob("*.pdf")).read_bytes().startswith(b"%PDF")
+
+
+def test_seeds_are_grouped_assisted_episodes_stand_apart_and_names_stay_text(template, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for seed, alone in enumerate([0, 4, 6, 10]):
+        with_log(template, tmp_path / f"sweep/{seed}", seed, alone)
+    with_log(template, tmp_path / HOSTILE, 0, 0, edit=("device: auto", f"device: '{HOSTILE}'"))
+    scores = result_of("report", "sweep", HOSTILE, "sweep/0")["scores"]
+    assert [(row["episodes"], row["runs"], row["interquartile_mean"]) for row in scores] == [
+        ("autonomous", 4, 0.5),
+        ("assisted", 3, 1),
+        ("autonomous", 1, 0),
+        ("assisted", 1, 1),
+    ]
+    assert scores[0]["method"] == "rlpd device=auto" and scores[0]["low"] < 0.5 < scores[0]["high"]
+    last = list(csv.DictReader((tmp_path / "report/curves.csv").read_text().splitlines()))[-1]
+    assert (last["run"], float(last["operator_minutes"])) == (f"'{HOSTILE}", 0.1)
+    with browser() as chromium:
+        page, requests = chromium.new_page(), []
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto(address := (tmp_path / "report/report.html").as_uri())
+        assert [url for url in requests if not url.startswith("data:")] == [address]
+        assert page.locator("td", has_text=HOSTILE).count() == 1
+        assert page.locator("img").evaluate("image => image.naturalWidth") > 500
+
+
+def test_what_is_no_run_or_no_place_for_a_report_is_refused(template, tmp_path):
+    assert "no metrics.jsonl" in refusal("report", tmp_path)
+    assert "something other than a report" in refusal("report", template, "--out", template)
+
+
+def test_the_statistics():
+    scores = np.random.default_rng(0).normal(size=(3, 11))
+    assert interquartile_mean(scores) == pytest.approx(stats.trim_mean(scores, 0.25, axis=1))
+    # Seeds are drawn within each task, so a difference between tasks widens nothing.
+    assert with_interval([[1, 1], [9, 9]]) == (5, 5, 5)
+    places, middle, least, most = band(
+        [(np.array([1, 3.0]), np.array([0, 4.0])), (np.array([2, 9.0]), np.array([2, 7.0]))]
+    )
+    assert (places[[0, -1]].tolist(), middle[[0, -2, -1]].tolist(), least[-1], most[-1]) == (
+        [2, 3],
+        [1, 1, 3],
+        2,
+        4,
+    )

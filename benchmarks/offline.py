@@ -25,7 +25,7 @@ WALKER = ("task=dmc", "task.id=walker-walk", "agent.hidden=[128,128]", "agent.ba
 WALKER += ("agent.update_ratio=1", "agent.discount=0.96", "agent.target_critics=1", "agent.target_rate=0.02")
 # The steps after which the walker's policy is kept. One of them is the medium policy.
 STAGES, MEDIUM = (2000, 5000, 8000, 11_000, 14_000, 20_000, 30_000, 44_000), 14_000
-FINETUNED = "rebrac"
+FINETUNED = "iql"
 EXAMINED = ("evaluation.interval=500", "evaluation.episodes=100")
 
 

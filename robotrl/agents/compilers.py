@@ -65,7 +65,7 @@ def _keep_freed_memory() -> None:
 def load_sparse_kernel() -> ctypes.CDLL:
     """Globally, so that a package that is loaded later finds the kernel by its name."""
     library = (
-        cache_folder() / "updates" / f"{_hash(sparse_matmul.SOURCE.read_text(), sparse_matmul.FLAGS)}.so"
+        cache_folder() / "updates" / f"{_hash(sparse_matmul.SOURCE.read_text(), sparse_matmul.flags())}.so"
     )
     library.parent.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(library.with_suffix(".lock")):

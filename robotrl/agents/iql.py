@@ -32,6 +32,8 @@ class IqlSettings(SightSettings):
     n_step: Few = 3
     discount: Fraction | None = None
     target_rate: Fraction = 0.02
+    # The policy that acts is a slow average of the one that is trained, which is too jumpy to rely on.
+    policy_rate: Fraction = 0.002
     expectile: Fraction = 0.8
     sharpness: NonNegative = 1.5
     exploration_noise: Fraction = 0.1
@@ -48,7 +50,9 @@ class Iql(nn.Module):
         super().__init__()
         spec = setup.spec
         discount = default_discount(spec) if settings.discount is None else settings.discount
-        tuned = {name: getattr(settings, name) for name in ("target_rate", "expectile", "sharpness")}
+        tuned = {
+            name: getattr(settings, name) for name in ("target_rate", "policy_rate", "expectile", "sharpness")
+        }
         self.dials = Dials(discount=discount, **tuned)
         self.schedule = Schedule(settings.update_ratio, settings.warmup_steps)
 
@@ -60,12 +64,13 @@ class Iql(nn.Module):
         self.critic = EnsembleMlp(2, inputs + spec.action_size, settings.hidden, 1, layer_norm=True)
         self.value = EnsembleMlp(1, inputs, settings.hidden, 1, layer_norm=True)
         self.target = copy.deepcopy(self.critic).requires_grad_(False)
+        self.actor = copy.deepcopy(self.policy.network)
         self.adam = Adam(self._trained(), settings.learning_rate)
         self.to(setup.device)
 
-        log_std = math.log(max(settings.exploration_noise, 1e-9))
-        self.policy.pin_deviation(log_std)
-        self.register_load_state_dict_post_hook(lambda agent, _: agent.policy.pin_deviation(log_std))
+        self._log_std = math.log(max(settings.exploration_noise, 1e-9))
+        self._pin_exploration()
+        self.register_load_state_dict_post_hook(lambda agent, _: agent._pin_exploration())
         self.sight = Sight(settings, self.policy, setup)
         self.sampling = Sampling(
             settings.batch_size,
@@ -85,8 +90,15 @@ class Iql(nn.Module):
     def update(self, batch: Batch) -> Metrics:
         return self._stage(self.sight.augmented(batch))
 
+    def _pin_exploration(self) -> None:
+        self.policy.pin_deviation(self._log_std)
+        for own, acting in zip(
+            self.actor.head.parameters(), self.policy.network.head.parameters(), strict=True
+        ):
+            own.data[self.policy.output_size :] = acting.data[self.policy.output_size :]
+
     def _trained(self) -> nn.Module:
-        return nn.ModuleList([self.critic, self.value, self.policy])
+        return nn.ModuleList([self.critic, self.value, self.actor, *self.policy.eyes_if_any()])
 
     def _inputs(self, batch: Batch, time: int) -> Tensor:
         privileged = self.privileged_normaliser(batch.privileged[:, time])
@@ -102,13 +114,18 @@ class Iql(nn.Module):
         views = self.sight.views(augmented, batch)
         q = self.critic(torch.cat([torch.cat([self._inputs(view, 0), action], dim=-1) for view in views]))
         advantage = cautious_q - self.value(now).flatten()
-        errors = (self.policy(batch.state[:, 0])[0].tanh() - action).square().sum(-1)
+        mean = self.actor(self.policy.normaliser(batch.state[:, 0]))[:, : action.shape[1]]
+        errors = (mean.tanh() - action).square().sum(-1)
         losses = {
             "critic_loss": (q.squeeze(-1) - goal.repeat(len(views))).square().mean(),
             "value_loss": expectile_loss(advantage, dials["expectile"]).mean(),
             "actor_loss": (advantage_weights(advantage, dials["sharpness"]) * errors).mean(),
         }
+        before = self.adam.steps.clone()
         self.adam.minimise(torch.stack(list(losses.values())).sum(), self._trained())
         follow(self.target, self.critic, dials["target_rate"])
+        # At first it follows faster, so that it never looks back over more than a fifth of the updates.
+        rate = torch.maximum(dials["policy_rate"], 5 / (5 + before))
+        follow(self.policy.network, self.actor, rate * (self.adam.steps - before))
         self.policy.explores_uniformly.fill_(False)
         return losses | {"q": q.mean(), "refused_updates": self.adam.refused}

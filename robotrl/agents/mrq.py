@@ -48,7 +48,7 @@ class MrqSettings(SightSettings):
     discount: Fraction | None = None
     target_interval: PositiveCount = 50
     priority_exponent: Fraction = 0.4
-    exploration_noise: Fraction = 0.2
+    exploration_noise: Fraction = 0.3
     prior_share: Fraction = 0.5
     cloning_weight: NonNegative = 0.3
 

@@ -10,6 +10,13 @@
 #define LANES 4
 #endif
 
+#ifdef _OPENMP
+#include <omp.h>
+#define THREADS omp_get_max_threads()
+#else
+#define THREADS 1
+#endif
+
 #ifdef __clang__
 #define SHUFFLE __builtin_shufflevector
 #else  // GCC has that one only from version 12.
@@ -144,9 +151,12 @@ int32_t aoti_torch_cpu_sparse_bmm(Tensor sparse, Tensor dense, Tensor *product) 
     int32_t float32 = aoti_torch_dtype_float32(), cpu = aoti_torch_device_type_cpu();
     if (aoti_torch_empty_strided(3, sizes, strides, float32, cpu, 0, product) || cannot_view(*product, &out))
         return 1;
+    // With OpenMP, each thread gets whole rows, so the result does not depend on how many there are.
+    int64_t parts = (THREADS + members - 1) / members, step = least(ROWS, (rows + parts - 1) / parts);
+#pragma omp parallel for collapse(2) schedule(static)
     for (int64_t m = 0; m < members; m++)
-        for (int64_t i = 0; i < rows; i += ROWS)
+        for (int64_t i = 0; i < rows; i += step)
             multiply((float *)out.data + (m * rows + i) * columns, from(member(left, m), i, 0),
-                     member(right, m), least(ROWS, rows - i), inner, columns);
+                     member(right, m), least(step, rows - i), inner, columns);
     return 0;
 }

@@ -18,6 +18,7 @@ DECLARATION = (
 )
 # Below this, packing the operands costs about as much as the zeros save.
 SMALLEST_SIDE = 128
+MOST_THREADS = 2
 
 _MATMULS = (aten.mm.default, aten.bmm.default, aten.addmm.default)
 _MAKE_ZEROS = (aten.relu.default, aten.threshold_backward.default)
@@ -42,13 +43,20 @@ def _shape_of_product(sparse: Tensor, dense: Tensor) -> Tensor:
 
 
 def suits_this_process() -> bool:
-    """The kernel has one thread, and other platforms' matmul libraries may use hardware that it cannot."""
-    return torch.get_num_threads() == 1 and (platform.system(), platform.machine()) == ("Linux", "x86_64")
+    """With more threads, or on other platforms, a matmul library may use the hardware better."""
+    return torch.get_num_threads() <= MOST_THREADS and (platform.system(), platform.machine()) == (
+        "Linux",
+        "x86_64",
+    )
+
+
+def flags() -> tuple[str, ...]:
+    return (*FLAGS, "-fopenmp") if torch.get_num_threads() > 1 else FLAGS
 
 
 def build(compiler: str, library: Path) -> None:
     partial = library.with_suffix(".partial")
-    command = [compiler, "-x", "c", str(SOURCE), "-o", str(partial), *FLAGS]
+    command = [compiler, "-x", "c", str(SOURCE), "-o", str(partial), *flags()]
     command += [f"-L{Path(torch.__file__).parent / 'lib'}", "-ltorch_cpu"]
     subprocess.run(command, check=True, capture_output=True)
     partial.replace(library)

@@ -85,7 +85,7 @@ class CsvSource:
         try:
             for cells in reader:
                 where = f"{self._path}, line {self._skipped + reader.line_num}"
-                if not "".join(cells).strip() or cells[0].startswith("#"):
+                if not "".join(cells).strip() or cells[0].startswith(("#", "```")):
                     continue
                 if cells[0].strip() == self._header[0] and _cleaned(cells) == self._header:
                     continue

@@ -7,12 +7,14 @@ All get the same env, with an action repeat of 2, on one core. Every 2,000 steps
 """
 
 import argparse
+import gc
 import json
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from functools import partial
 
 from commands import kept
@@ -43,38 +45,59 @@ def cartpole(seed: int):
     return gymnasium.make(gymnasium.envs.registration.EnvSpec("Cartpole-v0", Cartpole, max_episode_steps=500))
 
 
+class Finished(BaseException):
+    pass
+
+
 def race(library: str, seed: int, limit_s: float) -> dict:
-    env, untimed_s, returns = cartpole(seed), 0.0, []
-    if library == "robotrl":
-        import robotrl
+    import gymnasium
 
-        folder = tempfile.TemporaryDirectory()
+    result = {"reached": False, "cpu_s": 0.0, "steps": 0, "returns": []}
 
-        def train(decisions: int):
-            # It resumes for each stretch, and that is timed too.
-            robotrl.train(env, steps=decisions, seed=seed, run=folder.name, overrides={"compile": True})
-            return lambda: robotrl.load_policy(folder.name).act
-    else:
-        model = __import__(library.replace("-", "_")).SAC("MlpPolicy", env, seed=seed, device="cpu")
+    class Judged(gymnasium.Wrapper):
+        untimed_s = 0.0
 
-        def train(decisions: int):
-            model.learn(decisions - model.num_timesteps, reset_num_timesteps=False)
-            return lambda: lambda observation: model.predict(observation, deterministic=True)[0]
+        def step(self, action):
+            result["steps"] += 2
+            if result["steps"] % INTERVAL == 0:
+                paused = time.process_time()
+                result["returns"].append(round(total := evaluate(policy(), seed + 1), 1))
+                result.update(reached=total >= GOAL, cpu_s=round(paused - self.untimed_s, 1))
+                self.untimed_s += time.process_time() - paused
+                if result["reached"] or result["cpu_s"] > limit_s:
+                    raise Finished
+            return super().step(action)
 
-    for steps in range(INTERVAL, MOST_STEPS + 1, INTERVAL):
-        policy = train(steps // 2)
-        paused = time.process_time()
-        spent_s, act, test, total = paused - untimed_s, policy(), cartpole(seed + 1), 0.0
-        for _ in range(EPISODES):
-            observation, over = test.reset()[0], False
-            while not over:
-                observation, reward, _, over, _ = test.step(act(observation))
-                total += reward / EPISODES
-        returns.append(round(total))
-        untimed_s += time.process_time() - paused
-        if total >= GOAL or spent_s > limit_s:
-            break
-    return {"reached": bool(total >= GOAL), "cpu_s": round(spent_s, 1), "steps": steps, "returns": returns}
+    env = Judged(cartpole(seed))
+    with suppress(Finished), tempfile.TemporaryDirectory() as run:
+        if library == "robotrl":
+            import robotrl
+            from robotrl.learning.learner import Learner
+            from robotrl.policies.loaded import LoadedPolicy
+
+            def policy():
+                (learner,) = (item for item in gc.get_objects() if type(item) is Learner)
+                return LoadedPolicy(learner.agent.policy).act
+
+            robotrl.train(env, steps=MOST_STEPS // 2, seed=seed, run=run)
+        else:
+            model = __import__(library.replace("-", "_")).SAC("MlpPolicy", env, seed=seed, device="cpu")
+
+            def policy():
+                return lambda observation: model.predict(observation, deterministic=True)[0]
+
+            model.learn(MOST_STEPS // 2)
+    return result
+
+
+def evaluate(act, seed: int) -> float:
+    env, total = cartpole(seed), 0.0
+    for _ in range(EPISODES):
+        observation, over = env.reset()[0], False
+        while not over:
+            observation, reward, _, over, _ = env.step(act(observation))
+            total += float(reward) / EPISODES
+    return total
 
 
 def in_own_process(python: str, library: str, seed: int, limit_s: float) -> dict:

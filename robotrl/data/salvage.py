@@ -5,9 +5,10 @@ A query gives up at the first bad page, and a torn file does not open at all.
 
 import re
 import sqlite3
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -51,11 +52,11 @@ class Salvage:
                     if known is None or seq > known.seq:
                         episodes[record.episode][record.position] = _Place(seq, source, match.start())
         ordered: list[tuple[int, Key, _Place]] = []
+        claims = Counter(place.seq for places in episodes.values() for place in places.values())
         for episode, places in episodes.items():
-            kept = {position: place for position, place in places.items() if place.seq > after or not after}
-            # A seq has no checksum, so positions decide the order inside an episode.
-            seqs = sorted(place.seq for place in kept.values())
-            ordered += [(seq, (episode, p), kept[p]) for seq, p in zip(seqs, sorted(kept), strict=True)]
+            kept = sorted(position for position, place in places.items() if place.seq > after or not after)
+            seqs = _mended([places[position].seq for position in kept], claims)
+            ordered += [(seq, (episode, p), places[p]) for seq, p in zip(seqs, kept, strict=True)]
         for _, _, place in sorted(ordered, key=lambda item: item[:2]):
             found = self._read(place.source, place.offset)
             assert found is not None
@@ -130,6 +131,14 @@ def salvage(path: Path, layout: Layout) -> Iterator[Salvage]:
     """Only reads, and makes no file beside it."""
     with mapped(path) as main, mapped(Path(f"{path}-wal")) as log:
         yield Salvage(path, layout.page_size, main, log)
+
+
+def _mended(seqs: list[int], claims: Counter[int]) -> list[int]:
+    """An episode's seqs, in order of position. With no checksum, a doubtful one takes a neighbour's."""
+    sound = [seq if seq and claims[seq] == 1 and (claims[seq - 1] or claims[seq + 1]) else 0 for seq in seqs]
+    first = next(filter(None, sound), max(seqs, default=0))
+    filled = list(accumulate(sound, lambda before, seq: seq or before, initial=first))[1:]
+    return list(accumulate(reversed(filled), min))[::-1]
 
 
 def _varint(encoded: bytes) -> int:

@@ -63,7 +63,7 @@ class CsvSource:
                     value = row[name] = read_cell(cells[index], self._decimal)
                     if isinstance(value, str) and name in self._numbers:
                         raise ValueError(f"{value!r} is not a number. Fix it, or delete the row")
-                if name := self.map.time:
+                if name := self.map.time or "":
                     row[name] = seconds(row[name])
             except ValueError as error:
                 raise UserError(f"{where}, column {name}: {error}.") from None

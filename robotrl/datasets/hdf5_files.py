@@ -37,7 +37,7 @@ class D4rl:
 
     def rows(self, *, images: bool = True) -> Iterator[Row]:
         with _opened(self._path) as file:
-            flags, before = (self.map.terminated, self.map.truncated), None
+            flags, before = (self.map.terminated or "", self.map.truncated or ""), None
             for index, row in enumerate(_blocks(self._columns(file, images))):
                 row[WHERE] = f"{self._path}, row {index}"
                 # Some sets were cut up without marking it, and only the next observation shows where.

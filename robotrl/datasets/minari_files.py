@@ -98,8 +98,8 @@ def write(export: Export, folder: Path) -> None:
         storage.update_episodes([buffer])
         constant = json.dumps({**outgoing.constant, "success": episode.success})
         storage.update_episode_metadata([{"robotrl": constant}], [number])
-    observations = {key: f"observations/{name}" for key, name in names.items()}
-    columns = ColumnMap(observations, success="success", intervened="infos/intervened", **_STEPS)  # type: ignore[arg-type]
+    paths = {key: f"observations/{name}" for key, name in names.items()}
+    columns = ColumnMap(paths, success="success", intervened="infos/intervened", **_STEPS)  # type: ignore[arg-type]
     name = re.sub(r"[^\w\-]+", "-", export.name, flags=re.ASCII)
     storage.update_metadata(
         {

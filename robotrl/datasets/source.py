@@ -66,9 +66,13 @@ class Source(Protocol):
     """Listed under the entry point group `robotrl.importers`, and made from a `Request`."""
 
     map: ColumnMap
-    task: Task | None
-    # The episodes and steps that the source says it has, where it does.
-    stated: tuple[int | None, int | None]
+
+    @property
+    def task(self) -> Task | None: ...
+
+    @property
+    def stated(self) -> tuple[int | None, int | None]:
+        """The episodes and steps that the source says it has, where it does."""
 
     def rows(self, *, images: bool = True) -> Iterator[Row]: ...
 

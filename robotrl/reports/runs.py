@@ -29,8 +29,22 @@ SERIES = {
 }
 WINDOW = 10  # training episodes in each point of a curve, and in a final score
 # Settings in which the runs of one method may differ.
-_INCIDENTAL = ("seed", "run", "demos", "init", "classifier", "steps", "log_interval", "checkpoint_interval_s")
-_INCIDENTAL += ("wandb", "console", "console_port", "evaluation", "task/name", "task/id")
+_INCIDENTAL = (
+    "seed",
+    "run",
+    "demos",
+    "init",
+    "classifier",
+    "steps",
+    "log_interval",
+    "checkpoint_interval_s",
+    "wandb",
+    "console",
+    "console_port",
+    "evaluation",
+    "task/name",
+    "task/id",
+)
 
 
 @dataclass(frozen=True)

@@ -50,7 +50,8 @@ def test_a_flipped_bit_in_sqlites_own_structure_costs_at_most_one_record(whole, 
     succeed("data", "repair", folder, "--out", tmp_path / "new")
     assert contents(folder) == {whole.name: content}
     saved, original = rows(tmp_path / "new" / whole.name), rows(whole)
-    assert set(saved) <= set(original) and len(saved) >= len(original) - 1
+    kept = set(saved)
+    assert saved == [row for row in original if row in kept] and len(saved) >= len(original) - 1
     succeed("data", "verify", tmp_path / "new")
     assert cli("data", "verify", folder).status in (0, 1, 2)
 
@@ -66,6 +67,13 @@ def test_a_file_with_its_first_pages_gone_keeps_every_later_record_and_its_label
     succeed("data", "repair", path.parent, "--out", tmp_path / "b", "--like", whole.parent)
     episodes = list(robotrl.open_episodes(tmp_path / "b"))
     assert [len(episode) for episode in episodes] == [60] * 8 and episodes[1].end_reason == "granted"
+
+
+def test_a_record_that_arrived_late_goes_back_to_its_place(whole, tmp_path):
+    path = store_with(tmp_path / "a", [*RECORDS[:9], *RECORDS[10:], RECORDS[9]])
+    assert result_of("data", "verify", path.parent) == result_of("data", "verify", whole.parent)
+    succeed("data", "repair", path.parent, "--out", tmp_path / "b")
+    assert rows(tmp_path / "b" / path.name) == rows(whole)
 
 
 def test_frames_that_span_pages_are_saved_from_a_torn_file(tmp_path):

@@ -120,7 +120,7 @@ class Tdmpc2Settings(Tdmpc2Architecture):
     expectile: Fraction = 0.8
     sharpness: NonNegative = 1.5
 
-    OFFLINE: ClassVar[Preset] = {"in_sample": True, "uncertainty_penalty": 1.0}
+    OFFLINE: ClassVar[Preset] = {"in_sample": True, "uncertainty_penalty": 1.0, "prior_penalty": 1.0}
     FIXED = (
         "in_sample",
         "size",

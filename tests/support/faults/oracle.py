@@ -7,6 +7,7 @@ import struct
 from collections import Counter
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 import msgspec
@@ -78,7 +79,8 @@ def audit(lab):
     for actor in range(4):
         # A step that damage took from the store can come back later, from its spool.
         own = [stamp for stamp in stored if actors[stamp[0]] == actor and stamp not in lab.to_refill]
-        assert own == sorted(own), f"steps of actor {actor} are out of order"
+        swapped = [pair for pair in pairwise(own) if pair[0] > pair[1]]
+        assert not swapped, f"steps are out of order: {swapped[:5]}"
     for command in lab.commands:
         assert "Traceback" not in command.output, command.output
         assert not re.search(r"resuming \S+/run at .* and 0 updates", command.output), "training started over"

@@ -21,8 +21,8 @@ from robotrl.cli.main import run_command
 
 AGENTS = ("bc", "rebrac", "iql", "tdmpc2")
 UPDATES = 5000
-WALKER = ("task=dmc", "task.id=walker-walk", "agent.hidden=[128,128]", "agent.batch_size=128")
-WALKER += ("agent.update_ratio=1", "agent.discount=0.96", "agent.target_critics=1", "agent.target_rate=0.02")
+WALKER = ("task=dmc", "task.id=walker-walk", "agent.update_ratio=1", "agent.discount=0.96", "agent.n_step=3")
+WALKER += ("agent.entropy_per_action=-0.5", "agent.initial_temperature=0.01")
 # The steps after which the walker's policy is kept. One of them is the medium policy.
 STAGES, MEDIUM = (2000, 5000, 8000, 11_000, 14_000, 20_000, 30_000, 44_000), 14_000
 FINETUNED = "iql"
@@ -110,7 +110,7 @@ def agents(lab: Lab) -> dict:
 
 def finetuning(lab: Lab) -> dict:
     """With no operator. The others have the same data in their batches, and no pretraining."""
-    fresh = ("task=pick_cube", f"demos={lab.pick_cube()}", "steps=5000", *EXAMINED)
+    fresh = ("task=pick_cube", f"demos={lab.pick_cube()}", "steps=4000", *EXAMINED)
     runs = {
         "finetuned": (f"init={lab.offline('pick_cube', FINETUNED)}", "steps=3000", *EXAMINED),
         "same_agent": (*fresh, f"agent={FINETUNED}"),

@@ -2,13 +2,14 @@
 
 import dataclasses
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
 
 from robotrl.config.schema import Config, Options
+from robotrl.config.settings import parse_named
 from robotrl.errors import UserError
 from robotrl.spec import TaskSpec
 
@@ -30,11 +31,19 @@ def choose_device(name: str) -> torch.device:
     return device
 
 
-def sized_agent(config: Config, spec: TaskSpec, device: torch.device) -> Any:
-    """The agent's settings, with its preset for this task and device under what the user gave."""
-    settings = config.agent_settings()
-    given = set(config.groups["agent"] or ()) - {"size"}
+def sized_agent(
+    config: Config, spec: TaskSpec, device: torch.device, stored: Mapping[str, Any] | None = None
+) -> Any:
+    """The agent's settings, with its preset for this task and device under what the user gave.
+
+    A resumed run keeps those of its `stored` settings that cannot change, unless the user gave others.
+    """
+    chosen = config.groups["agent"] or {}
+    if stored and stored.get("name") == chosen["name"]:
+        chosen = {key: stored[key] for key in config.agent_settings().FIXED if key in stored} | chosen
+    settings, given = parse_named("agent", chosen, "agent"), set(chosen) - {"size"}
     preset = settings.preset(spec, device) if hasattr(settings, "preset") else {}
+    preset |= settings.recipe(spec, device, bool(config.options.demos)) if hasattr(settings, "recipe") else {}
     preset |= {} if config.options.online else getattr(settings, "OFFLINE", {})
     return dataclasses.replace(settings, **{key: preset[key] for key in preset.keys() - given})
 

@@ -52,7 +52,8 @@ class Learner:
         self._options, self._run, self._origin = config.options, run, origin
         options = config.options
         self._device = choose_device(options.device)
-        settings = sized_agent(config, spec, self._device)
+        saved = read_newest_sound(run.checkpoint) if run.checkpoint.exists() else None
+        settings = sized_agent(config, spec, self._device, saved[1].agent if saved else None)
         agent_values = {"name": config.name("agent"), **to_values(settings)}
         self._sampler = np.random.default_rng(options.seed)
         method = options.finetune.method if options.init else None
@@ -89,8 +90,8 @@ class Learner:
                 torch.default_generator.manual_seed(options.seed)
                 setup = Setup(spec, options.seed, self._device, compiled, demonstrations is not None)
                 self.agent: Agent = settings.build(setup)
-            if run.checkpoint.exists():
-                self._restore(settings.FIXED, config.given if acts else config.given | {"classifier"})
+            if saved:
+                self._restore(*saved, settings.FIXED, config.given if acts else config.given | {"classifier"})
             elif options.init and method != "jsrl":
                 take_over(options.init, self.agent, self._progress, settings.FIXED)
             self.schedule = self._schedule(self.agent.schedule)
@@ -269,9 +270,14 @@ class Learner:
         if self._guided:
             self._guided.guide_steps.fill_(self._progress.handover.guide_steps(self._options.finetune))
 
-    def _restore(self, fixed: tuple[str, ...], given: frozenset[str]) -> None:
+    def _restore(
+        self,
+        tensors: dict[str, torch.Tensor],
+        progress: Progress,
+        fixed: tuple[str, ...],
+        given: frozenset[str],
+    ) -> None:
         path = self._run.checkpoint
-        tensors, progress = read_newest_sound(path)
         if self._progress.online and not progress.online:
             raise UserError(
                 f"{self._run.path} was trained offline. Go on with online=false, or fine-tune it in another "

@@ -85,7 +85,7 @@ def test_a_changed_option_takes_effect(tmp_path):
     [
         (["agent.hidden=[8]"], "agent.hidden=[16,16]"),
         (["agent.layer_norm=false"], "agent.layer_norm=True"),
-        (["agent.initial_temperature=1"], "agent.initial_temperature=0.01"),
+        (["agent.initial_temperature=1"], "agent.initial_temperature=0.03"),
         (["agent=sac"], "agent=rlpd"),
         (["seed=1"], "seed=0"),
         (["task.id=Pendulum-v1"], "another task"),
@@ -97,6 +97,15 @@ def test_a_change_that_cannot_take_effect_is_refused_and_touches_nothing(tmp_pat
     before = [(tmp_path / name).read_bytes() for name in files]
     assert cure in refusal("train", *STAMP, *TINY, f"run={tmp_path}", "steps=30", *change)
     assert [(tmp_path / name).read_bytes() for name in files] == before
+
+
+def test_a_run_keeps_its_fixed_settings_when_the_defaults_are_others(tmp_path):
+    train(tmp_path, "steps=15", "agent.initial_temperature=0.5")
+    succeed("train", *STAMP, f"run={tmp_path}", "steps=16")
+    assert (saved(tmp_path)[1].agent["hidden"], saved(tmp_path)[1].agent["initial_temperature"]) == (
+        [16, 16],
+        0.5,
+    )
 
 
 def test_the_recorded_config_repeats_the_run(tmp_path):

@@ -111,6 +111,8 @@ class Lab:
         for number in range(4):
             self.start_actor(number)
         self.recover()
+        # From here on, a learner that resumes at 0 updates has lost its training.
+        wait_for(self._both_checkpoints_are_trained, PATIENCE_S)
         yield
         for command in list(self.actors):
             self._stop_actor(command)
@@ -182,6 +184,12 @@ class Lab:
             else:
                 accept = "--accept-store" in message and "--accept-store" in self.excuses
                 self.start_actor(self.actors.index(command), *["--accept-store"] * accept)
+
+    def _both_checkpoints_are_trained(self):
+        older = self.run / "checkpoint.previous.safetensors"
+        return older.exists() and b'"updates":0,' not in older.read_bytes().replace(b"\\", b"").replace(
+            b" ", b""
+        )
 
     def _updates(self):
         with suppress(OSError, IndexError):

@@ -83,5 +83,7 @@ def audit(lab):
         assert not swapped, f"steps are out of order: {swapped[:5]}"
     for command in lab.commands:
         assert "Traceback" not in command.output, command.output
-        assert not re.search(r"resuming \S+/run at .* and 0 updates", command.output), "training started over"
+        assert not re.search(r"resuming \S+/run at .* and 0 updates", command.output), (
+            f"training started over: {command.output}"
+        )
     return counts, worst

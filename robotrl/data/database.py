@@ -121,6 +121,18 @@ class Database:
         with self._guarded():
             return self._connection.execute(sql, parameters).fetchall()
 
+    def in_pages(self, select: str, size: int, after: int = 0) -> Iterator[Any]:
+        """The rows of a SELECT that starts with `seq`, a few at a time, so a writer's log can recycle."""
+        while True:
+            page = self.query(f"{select} WHERE seq > ? ORDER BY seq LIMIT ?", after, size)
+            yield from page
+            if len(page) < size:
+                return
+            # SQLite returns a zeroed row with a seq of 0, from which this would start again for ever.
+            if page[-1][0] <= after:
+                raise Damaged(self.path, f"the records after {after} are out of order")
+            after = page[-1][0]
+
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
         with self._guarded():

@@ -237,13 +237,12 @@ def spool_faults(folder: Path) -> Iterator[str]:
             yield from database.structure_faults()
             # A bit of the schema's text can flip too, and only using a column shows that.
             database.query("SELECT episode, position, checksum, payload FROM rejected LIMIT 1")
-            sql, seq = "SELECT seq, is_step, episode, position, payload, checksum FROM records", 0
-            while page := database.query(f"{sql} WHERE seq > ? LIMIT 64", seq):
-                for seq, _, *columns in page:
-                    try:
-                        unseal(Record(*columns))
-                    except DamagedRecord as damage:
-                        yield f"record {seq} is damaged: {damage}"
+            select = "SELECT seq, is_step, episode, position, payload, checksum FROM records"
+            for seq, _, *columns in database.in_pages(select, 64):
+                try:
+                    unseal(Record(*columns))
+                except DamagedRecord as damage:
+                    yield f"record {seq} is damaged: {damage}"
     except Damaged as damage:
         yield str(damage).partition(". Restore a copy")[0]
 

@@ -131,15 +131,8 @@ class EpisodeStore:
         return int(self._database.query("SELECT coalesce(max(seq), 0) FROM records")[0][0])
 
     def rows(self, after: int = 0) -> Iterator[Row]:
-        """Records in order of arrival. Read in pages, so a live writer's log can be recycled."""
-        while True:
-            page = self._database.query(
-                f"{_SELECT} WHERE seq > ? ORDER BY seq LIMIT ?", after, self._page_rows
-            )
-            yield from map(_row, page)
-            if len(page) < self._page_rows:
-                return
-            after = page[-1][0]
+        """Records in order of arrival."""
+        return map(_row, self._database.in_pages(_SELECT, self._page_rows, after))
 
     def episode_ids(self) -> list[bytes]:
         return [

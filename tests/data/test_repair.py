@@ -3,6 +3,7 @@ import shutil
 import sqlite3
 import threading
 from contextlib import closing
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 
 import robotrl
 from robotrl import mounts
+from robotrl.data.database import StorageError
 from robotrl.data.records import Label, Start, Step, seal, seal_label
 from robotrl.data.spool import Receipt, Spool
 from robotrl.data.store import EpisodeStore
@@ -172,3 +174,16 @@ def test_one_without_locks_is_refused(kind, options, tmp_path, monkeypatch):
     run = mount(monkeypatch, tmp_path, kind, options)
     assert f"is on {kind}" in refusal("train", *STAMP, f"run={run}")
     assert not run.exists()
+
+
+def test_reading_ends_whichever_block_was_zeroed(whole, tmp_path, monkeypatch):
+    monkeypatch.setattr("robotrl.data.store._PAGE_ROWS", 16)
+    content, refusals = whole.read_bytes(), 0
+    for start in range(0, len(content), 4096):
+        (tmp_path / whole.name).write_bytes(content[:start] + bytes(4096) + content[start + 4096 :])
+        try:
+            with EpisodeStore(tmp_path) as store:
+                assert len(list(islice(store.rows(), 3 * len(RECORDS)))) <= len(RECORDS)
+        except StorageError:
+            refusals += 1
+    assert refusals

@@ -41,11 +41,10 @@ def test_the_run_verifies_evaluates_exports_and_resumes(expected):
 
 
 KINDS = Path(__file__).parents[1] / "fixtures/kinds1"
+ACTIONS = json.loads((KINDS / "actions.json").read_text())
 
 
-@pytest.mark.parametrize(
-    "agent", ["td3", "tdmpc2", "dreamer", "rlpd-camera", "tdmpc2-camera", "dreamer-camera"]
-)
+@pytest.mark.parametrize("agent", ACTIONS)
 def test_every_kind_of_run_acts_as_it_did_and_resumes(agent, tmp_path, monkeypatch):
     shutil.copytree(KINDS / agent, tmp_path / agent)
     monkeypatch.chdir(tmp_path)
@@ -55,9 +54,7 @@ def test_every_kind_of_run_acts_as_it_did_and_resumes(agent, tmp_path, monkeypat
     actions = [
         policy.act({key: rows[step] for key, rows in episode.observations.items()}) for step in range(3)
     ]
-    assert np.ravel(actions) == pytest.approx(
-        json.loads((KINDS / "actions.json").read_text())[agent], abs=2e-5
-    )
+    assert np.ravel(actions) == pytest.approx(ACTIONS[agent], abs=2e-5)
     assert "at 12 steps" in succeed("train", "--config", f"{agent}/config.yaml", "steps=14").err
 
 

@@ -27,7 +27,9 @@ from robotrl.spec import Array
 
 REWARD_WEIGHT = TERMINATION_WEIGHT = 0.1
 REWARD_BINS, LARGEST_REWARD = 33, 10.0  # the largest reward so far is scaled to this
-TARGET_NOISE, TARGET_NOISE_CLIP, RAW_ACTION_WEIGHT = 0.2, 0.3, 1e-5
+TARGET_NOISE, TARGET_NOISE_CLIP = 0.2, 0.3
+# A young critic drives the actor into tanh's flat ends, and the paper's 1e-5 is too weak to bring it back.
+RAW_ACTION_WEIGHT = 1e-2
 # The paper's 1, for values that are a twentieth the size of its own. It is also the priorities' floor.
 HUBER_THRESHOLD = 0.05
 

@@ -140,7 +140,7 @@ def test_each_learns_from_a_last_reward_and_exports_or_says_why_not(method, tmp_
         "agent.warmup_steps=150",
         "agent.update_ratio=1",
         # Values never train mrq's encoder, so its model has to learn the reward first.
-        f"steps={900 if method == 'mrq' else 450}",
+        f"steps={600 if method == 'mrq' else 450}",
         f"run={tmp_path}",
     )
     assert result_of("eval", tmp_path, "--episodes", 10)["success_rate"] == 1

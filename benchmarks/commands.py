@@ -9,13 +9,6 @@ from pathlib import Path
 
 RESULTS = Path(__file__).with_name("results")
 TIMEOUT_S = 3 * 3600
-# `rlpd` as it is with cameras, for the results that are stated at that size.
-WIDE_RLPD = (
-    "agent.hidden=[256,256]",
-    "agent.batch_size=256",
-    "agent.target_rate=0.01",
-    "agent.target_critics=2",
-)
 
 
 def command(*words: object) -> list[str]:

@@ -91,7 +91,7 @@ def options(runs: Path, seeds: list[int] | None, only: list[str] | None) -> str:
     def measure(name: str, seed: int) -> dict:
         run, shared = (
             runs / f"option-{name}-{seed}",
-            ("compile=false", "agent.update_ratio=1"),
+            ("compile=false", "agent.update_ratio=1", "agent.batch_size=128"),
         )
         minutes = train(run, "experiment=pendulum", f"seed={seed}", *OPTIONS[name], *shared)
         jerks = [np.diff(episode.actions, 2, axis=0) for episode in open_episodes(run)]

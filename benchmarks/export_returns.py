@@ -2,8 +2,8 @@
 
     python benchmarks/export_returns.py quadrotor pick_cube planner
 
-It trains each experiment under --runs, and a finished run is not trained again.
-Every comparison is on the same starts.
+It trains each experiment under --runs, where learning.py keeps them too, and a finished run is not trained
+again. Every comparison is on the same starts.
 """
 
 import argparse
@@ -11,7 +11,6 @@ import json
 import tempfile
 from pathlib import Path
 
-from commands import WIDE_RLPD
 from learning import RESULTS, robotrl
 
 EXPERIMENTS = {"quadrotor": "quadrotor", "pick_cube": "pick_cube", "planner": "dmc_tdmpc2"}
@@ -23,7 +22,6 @@ STUDENT_FLASH_BYTES = 16_000
 def train(experiment: str, seed: int, runs: Path) -> Path:
     run, demos = runs / f"{experiment}-{seed}", []
     if experiment == "pick_cube":
-        run = runs / f"pick_cube-wide-{seed}"
         folder = runs / f"demos-{seed}"
         robotrl(
             "record",
@@ -36,7 +34,7 @@ def train(experiment: str, seed: int, runs: Path) -> Path:
             "task=pick_cube",
             f"seed={seed}",
         )
-        demos = [f"demos={folder}", *WIDE_RLPD]
+        demos = [f"demos={folder}"]
     robotrl("train", f"experiment={experiment}", f"seed={seed}", f"run={run}", *demos)
     return run
 

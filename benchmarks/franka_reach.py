@@ -16,8 +16,6 @@ import tempfile
 import time
 from pathlib import Path
 
-from commands import WIDE_RLPD
-
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 from support.franka_standin import OVERRIDES, StandIn
 
@@ -67,7 +65,7 @@ def learn(standin, folder, arguments):
 
     demos = ["--episodes", str(arguments.demos), "--out", "demos"]
     result(start(standin, folder, "record", *franka, *task, *demos))
-    learning = ["run=run", "demos=demos", f"seed={arguments.seed}", "compile=false", steps, *WIDE_RLPD]
+    learning = ["run=run", "demos=demos", f"seed={arguments.seed}", "compile=false", steps]
     learner = start(standin, folder, "learner", *learning)
     try:
         result(start(standin, folder, "actor", *franka, *task, steps))

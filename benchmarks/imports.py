@@ -9,9 +9,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-
-from support.datasets import d4rl_file
 
 RESULT = Path(__file__).with_name("results") / "imports.json"
 EPISODE_STEPS, NUMBERS = 500, 24
@@ -25,8 +24,16 @@ def robotrl(*words: object) -> dict:
     return {"peak_mb": round(usage.ru_maxrss / 1024), "seconds": round(time.perf_counter() - started, 1)}
 
 
+def write_source(path: Path, episodes: int) -> Path:
+    from support.datasets import d4rl_file
+
+    return d4rl_file(path, episodes, EPISODE_STEPS, NUMBERS)
+
+
 def measure(folder: Path, episodes: int) -> dict:
-    source = d4rl_file(folder / "source.hdf5", episodes, EPISODE_STEPS, NUMBERS)
+    # A child's peak counts its parent's memory, so this process must stay small.
+    with ProcessPoolExecutor(1) as pool:
+        source = pool.submit(write_source, folder / "source.hdf5", episodes).result()
     result = {"hdf5": robotrl("data", "import", source, "--out", folder / "store")}
     for kind in ("csv", "lerobot", "minari"):
         robotrl("data", "export", folder / "store", "--format", kind, "--out", folder / kind)

@@ -21,8 +21,15 @@ from robotrl.cli.main import run_command
 
 AGENTS = ("bc", "rebrac", "iql", "tdmpc2")
 UPDATES = 5000
-WALKER = ("task=dmc", "task.id=walker-walk", "agent.update_ratio=1", "agent.discount=0.96", "agent.n_step=3")
-WALKER += ("agent.entropy_per_action=-0.5", "agent.initial_temperature=0.01")
+# Every `rlpd` here is this size, which takes far less CPU time than the default.
+NARROW = (
+    "agent.hidden=[128,128]",
+    "agent.batch_size=128",
+    "agent.target_critics=1",
+    "agent.target_rate=0.02",
+)
+EXPLORING = ("agent.n_step=5", "agent.initial_temperature=0.03", "agent.entropy_per_action=0")
+WALKER = ("task=dmc", "task.id=walker-walk", *NARROW, "agent.update_ratio=1", "agent.discount=0.96")
 # The steps after which the walker's policy is kept. One of them is the medium policy.
 STAGES, MEDIUM = (2000, 5000, 8000, 11_000, 14_000, 20_000, 30_000, 44_000), 14_000
 FINETUNED = "iql"
@@ -61,7 +68,7 @@ class Lab:
     def pick_cube(self) -> Path:
         """20 good demonstrations, 20 that aim badly, and the first 4,000 steps of a run that had only 2."""
         good, bad = self.record("good", 20), self.record("bad", 20, "teleop.miss_m=0.05", offset=1000)
-        weak = (f"demos={self.record('two', 2, offset=2000)}", "agent.update_ratio=0.5")
+        weak = (f"demos={self.record('two', 2, offset=2000)}", *NARROW, "agent.update_ratio=0.5")
         partly = self.train("partly", "task=pick_cube", *weak, "agent.pretrain_updates=200", "steps=4000")
         return self.made("pick_cube", lambda out: command("data", "merge", good, bad, partly, "--out", out))
 
@@ -114,7 +121,7 @@ def finetuning(lab: Lab) -> dict:
     runs = {
         "finetuned": (f"init={lab.offline('pick_cube', FINETUNED)}", "steps=3000", *EXAMINED),
         "same_agent": (*fresh, f"agent={FINETUNED}"),
-        "rlpd": (*fresh, "agent.pretrain_updates=0"),
+        "rlpd": (*fresh, *NARROW, "agent.pretrain_updates=0"),
     }
     return {name: curve(lab.train(name, *words)) for name, words in runs.items()}
 
@@ -124,7 +131,7 @@ def options(lab: Lab) -> dict:
     start, mixed, good = f"init={lab.offline('pick_cube', FINETUNED)}", lab.pick_cube(), lab.folder / "good"
     runs = {
         "wsrl": lab.train("wsrl", start, "finetune.method=wsrl", "steps=3000"),
-        "jsrl": lab.train("jsrl", start, "finetune.method=jsrl", "steps=6000"),
+        "jsrl": lab.train("jsrl", start, "finetune.method=jsrl", *NARROW, *EXPLORING, "steps=6000"),
     }
     lingering = lab.record("lingering", 20, "--linger", "5", offset=3000)
     fit = ("reward", "train", lingering, lab.folder / "bad", "--out")

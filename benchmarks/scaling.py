@@ -17,6 +17,7 @@ import threading
 import time
 import uuid
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor, wait
 from contextlib import ExitStack, closing, contextmanager
 from itertools import count, islice
 from pathlib import Path
@@ -153,11 +154,29 @@ def _tail(path: Path) -> bytes:
         return file.read()
 
 
-def many_actors(folder: Path, actors: int = 64, minutes: int = 10) -> dict:
-    """Each has its own spool and connection, as a thread of this process, and pulls every set of weights."""
+def many_actors(folder: Path, processes: int = 16, each: int = 4, minutes: int = 10) -> dict:
+    """Each actor has its own spool and connection, and pulls every set of weights."""
     address, samples = Address("127.0.0.1", free_port()), []
+    with (
+        learner(folder / "run", address, "replay.capacity=30000") as process,
+        ProcessPoolExecutor(processes) as pool,
+    ):
+        with zmq.Context() as context:
+            greet(context, address, STATE).close()
+        hosts = [pool.submit(_host, folder / str(n), address, each, minutes) for n in range(processes)]
+        while wait(hosts, timeout=60).not_done:
+            samples.append(_usage(process.pid))
+        rates, waiting = zip(*(host.result() for host in hosts), strict=True)
+    return {
+        "steps_a_second": round(sum(rates), 1),
+        "most_steps_waiting_in_a_spool": max(waiting),
+        "each_minute": {key: [sample[key] for sample in samples] for key in samples[0]},
+    }
+
+
+def _host(folder: Path, address: Address, actors: int, minutes: int) -> tuple[float, int]:
+    """Returns the steps delivered in a second, and the most that waited in one spool."""
     with ExitStack() as stack:
-        process = stack.enter_context(learner(folder / "run", address, "replay.capacity=30000"))
         spools = [
             stack.enter_context(closing(Spool(folder / str(n), STATE, durable=False))) for n in range(actors)
         ]
@@ -173,16 +192,9 @@ def many_actors(folder: Path, actors: int = 64, minutes: int = 10) -> dict:
                 spool.append([first, *islice(stream, {0: 1, EPISODE_STEPS + 1: 2}.get(first.position, 0))])
             most_waiting = max(most_waiting, *(spool.pending_steps for spool in spools))
             time.sleep(max(0.0, started + tick / RATE_HZ - time.monotonic()))
-            if tick % (60 * RATE_HZ) == 0:
-                samples.append(_usage(process.pid))
-        seconds = time.monotonic() - started
         while any(spool.pending for spool in spools):
             time.sleep(0.05)
-    return {
-        "steps_a_second": round(sum(spool.delivered_steps for spool in spools) / seconds, 1),
-        "most_steps_waiting_in_a_spool": most_waiting,
-        "each_minute": {key: [sample[key] for sample in samples] for key in samples[0]},
-    }
+        return sum(spool.delivered_steps for spool in spools) / (time.monotonic() - started), most_waiting
 
 
 def _usage(pid: int) -> dict:

@@ -109,8 +109,7 @@ class AgentSettings(Protocol):
     """A dataclass listed under the entry point group `robotrl.agents`.
 
     With a method `preset(spec, device)`, the values that it returns replace those the user did not give.
-    So do those of `recipe(spec, device, demonstrations)`, and with `online=false` those of an attribute
-    `OFFLINE`.
+    So do those of a class attribute `OFFLINE`, with `online=false`.
     """
 
     # Settings that a resumed run could not honour, so that changing one is refused.

@@ -92,18 +92,9 @@ class RlpdSettings(SightSettings):
         if self.value_loss == "hl_gauss" and not self.normalise_rewards:
             raise UserError("HL-Gauss has bins for normalised values only. Set agent.normalise_rewards=true.")
 
-    def recipe(self, spec: TaskSpec, device: torch.device, demonstrations: bool) -> dict[str, Any]:
-        """What has learned most for its compute, from state. With cameras the defaults above stand."""
-        recipe: dict[str, Any] = {}
-        if not spec.cameras:
-            # An ensemble that was asked for is there to take the minimum of.
-            recipe |= {"target_rate": 0.02, "target_critics": 2 if self.critics > 2 else 1}
-            recipe |= {"hidden": (128, 128), "batch_size": 128} if device.type == "cpu" else {}
-        if not spec.cameras and not demonstrations:
-            recipe |= {"n_step": 5, "initial_temperature": 0.03, "entropy_per_action": 0.0}
-            recipe["discount"] = min(0.98, default_discount(spec))
-        # One block of this width has twice the weights of two layers of 256.
-        return recipe | {"hidden": (128,)} if self.network == "simba" else recipe
+    def preset(self, spec: TaskSpec, device: torch.device) -> dict[str, Any]:
+        # One block of this width has twice the weights of the usual two layers.
+        return {"hidden": (128,)} if self.network == "simba" else {}
 
     def build(self, setup: Setup) -> "Rlpd":
         return Rlpd(self, setup)

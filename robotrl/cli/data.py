@@ -5,6 +5,7 @@ from typing import Any
 
 from robotrl.cli.options import positive
 from robotrl.errors import UserError
+from robotrl.messages import say
 
 _ACTIONS = """actions:
   info DIR                   count episodes and steps
@@ -96,7 +97,12 @@ def _convert(arguments: argparse.Namespace, folders: list[str], settings: list[s
     if action in ("repair", "backup"):
         from robotrl.data.repair import back_up, repair
 
-        return back_up(folders[0], out) if action == "backup" else repair(folders[0], out, arguments.like)
+        if action == "backup":
+            return back_up(folders[0], out)
+        result = repair(folders[0], out, arguments.like)
+        for fault in _weight_faults(Path(out).expanduser()):
+            say(f"warning: repair mends only episodes, and {fault}")
+        return result
     return None
 
 
@@ -110,12 +116,19 @@ def _inspect(arguments: argparse.Namespace, folder: str) -> dict[str, Any]:
     if arguments.action == "check":
         return check_folder(folder)
     result, path = inspect_folder(folder, check=arguments.action == "verify"), Path(folder).expanduser()
-    if arguments.action == "verify" and ((path / "policy").exists() or any(path.glob("*.safetensors"))):
-        from robotrl.learning.inspection import weight_faults
-
-        faults = result["faults"] + weight_faults(path)
+    if arguments.action == "verify":
+        faults = result["faults"] + _weight_faults(path)
         result |= {"ok": not faults, "faults": faults}
     return result
+
+
+def _weight_faults(path: Path) -> list[str]:
+    # Only a folder with weights is worth importing torch for.
+    if not ((path / "policy").exists() or any(path.glob("*.safetensors"))):
+        return []
+    from robotrl.learning.inspection import weight_faults
+
+    return weight_faults(path)
 
 
 def _print(result: dict[str, Any]) -> None:

@@ -73,10 +73,14 @@ def _label(arguments: argparse.Namespace) -> dict[str, Any]:
         by for by, source in (("classifier", arguments.classifier), ("closeness", arguments.demos)) if source
     ]
     by = arguments.by or next(iter(given), "last-step")
-    if given != [by] * (by != "last-step") or len(arguments.folders) > 1:
+    if len(arguments.folders) > 1:
         raise UserError(
-            "`reward label` takes one folder. --by classifier needs --classifier DIR, --by closeness needs "
-            "--demos DIR, and --by last-step takes neither."
+            "`reward label` takes one folder. Label each, or join them with `robotrl data merge`."
+        )
+    if given != [by] * (by != "last-step"):
+        raise UserError(
+            "--by classifier needs --classifier DIR, --by closeness needs --demos DIR, and --by last-step "
+            "takes neither."
         )
     makers: dict[str, Any] = {
         "last-step": lambda spec: labelling.last_step,

@@ -45,7 +45,7 @@ LAYOUT = Layout(
 )
 _INSERT = "INSERT INTO records (episode, position, checksum, is_step, payload) VALUES (?, ?, ?, ?, ?)"
 # So much of what was delivered is kept, to be sent again if the learner's disk loses it.
-KEPT_BYTES = 64 << 20
+KEPT_BYTES, KEPT_BYTES_ON_A_FULL_DISK = 64 << 20, 4 << 20
 _SPARE_PAGES = 2048
 _VACUUMED_PAGES = 256
 # Deleting needs room too, so a spool that took the disk's last byte could never empty.
@@ -195,7 +195,7 @@ class Spool:
         self, connection: sqlite3.Connection, receipt: Receipt, kept_bytes: int
     ) -> tuple[int, int]:
         """Returns the last seq that is gone, and the bytes that are still kept."""
-        forgotten, room = receipt.forgotten, 0 if self._disk_is_low else KEPT_BYTES
+        forgotten, room = receipt.forgotten, KEPT_BYTES_ON_A_FULL_DISK if self._disk_is_low else KEPT_BYTES
         if kept_bytes > room:
             sql = "SELECT seq, length(payload) FROM records WHERE seq <= ? ORDER BY seq"
             with closing(connection.execute(sql, (receipt.settled,))) as oldest:

@@ -84,7 +84,7 @@ def _film(spec: TaskSpec, episode: Episode, out: str) -> None:
 
     cameras = [episode.observations[entry.key] for entry in spec.images]
     if not cameras:
-        raise UserError(f"{spec.name} was stored with no camera. Give --out one of {', '.join(_PLOTS)}.")
+        raise UserError(f"these episodes have no camera. Give --out one of {', '.join(_PLOTS)}.")
     height = max(frames.shape[1] for frames in cameras)
     # Side by side, each in three colours.
     padded = [

@@ -77,6 +77,22 @@ def read_newest_sound(path: Path) -> tuple[dict[str, Tensor], Progress]:
     return found
 
 
+def check_checkpoint(path: Path) -> None:
+    """As `read_checkpoint`, but its message says when a resume mends the damage."""
+    try:
+        read_checkpoint(path)
+    except NewerFormat:
+        raise
+    except UserError as damage:
+        try:
+            read_checkpoint(_previous(path))
+        except UserError:
+            raise damage from None
+        raise UserError(
+            str(damage).replace(_CURE, "Resume the run: it goes on from the one before.")
+        ) from None
+
+
 def _previous(path: Path) -> Path:
     return path.with_suffix(".previous.safetensors")
 

@@ -43,7 +43,6 @@ def sized_agent(
         chosen = {key: stored[key] for key in config.agent_settings().FIXED if key in stored} | chosen
     settings, given = parse_named("agent", chosen, "agent"), set(chosen) - {"size"}
     preset = settings.preset(spec, device) if hasattr(settings, "preset") else {}
-    preset |= settings.recipe(spec, device, bool(config.options.demos)) if hasattr(settings, "recipe") else {}
     preset |= {} if config.options.online else getattr(settings, "OFFLINE", {})
     return dataclasses.replace(settings, **{key: preset[key] for key in preset.keys() - given})
 

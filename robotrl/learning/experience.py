@@ -72,7 +72,7 @@ class Experience:
         pinned = demonstrations.record_count() if demonstrations else 0
         slots = capacity + pinned
         resident = max(0, min(slots, int((budget - slots * slot_bytes) / (picture_bytes or 1))))
-        need = f"{(slots * slot_bytes + resident * picture_bytes) / 1e6:,.0f} MB"
+        need = f"{max(1, (slots * slot_bytes + resident * picture_bytes) / 1e6):,.0f} MB"
         try:
             self._frames = Frames(spec, resident, folder, sampling.encoding)
             self.replay = Replay(

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from robotrl.errors import NewerFormat, UserError
-from robotrl.learning.checkpoint import read_checkpoint
+from robotrl.learning.checkpoint import check_checkpoint
 from robotrl.policies.folder import DESCRIPTION_FILE, FORMAT, WEIGHTS_FILE, read_description
 from robotrl.policies.tensor_files import read_tensors
 
@@ -13,7 +13,7 @@ def weight_faults(run: Path) -> list[str]:
     cure = "Resuming the run writes it anew."
     for folder in (run, run / "best"):
         checks = {
-            folder / "checkpoint.safetensors": read_checkpoint,
+            folder / "checkpoint.safetensors": check_checkpoint,
             folder / "policy" / WEIGHTS_FILE: lambda path: read_tensors(path, "policy", FORMAT, cure),
             folder / "policy" / DESCRIPTION_FILE: lambda path: read_description(path.parent),
         }

@@ -53,7 +53,7 @@ def rank_offline(
 
 
 def describe_ranking(report: dict[str, Any]) -> str:
-    lines = ["return at discount {discount:.3g}, from {episodes} episodes whose own is {data_value:.3g}"]
+    lines = ["return at discount {discount:.3g}; the data's {episodes} episodes average {data_value:.3g}"]
     lines[0] = lines[0].format(**report)
     for rank, result in enumerate(report["policies"], 1):
         low, high = result["value_interval"]

@@ -14,6 +14,7 @@ from robotrl.config.settings import to_values
 from robotrl.config.yaml_files import read_yaml
 from robotrl.data.store import EpisodeStore
 from robotrl.errors import UserError
+from robotrl.messages import say
 from robotrl.spec import Array, flatten_keys
 
 AXES = {
@@ -73,7 +74,14 @@ def find_runs(paths: Sequence[str]) -> list[RunLog]:
         if not logs:
             raise UserError(f"{given} holds no metrics.jsonl. Name a run, or a folder of runs.")
         folders |= {log.parent.resolve(): log.parent for log in logs}
-    return list(map(_read_run, folders.values()))
+    runs = list(map(_read_run, folders.values()))
+    empty = ", ".join(str(run.path) for run in runs if not run.series)
+    note = f"no episode and no evaluation has finished in {empty}. Resume with evaluation.interval=N."
+    if not any(run.series for run in runs):
+        raise UserError(note)
+    if empty:
+        say(f"warning: the report leaves out runs: {note}")
+    return [run for run in runs if run.series]
 
 
 def method_names(runs: Sequence[RunLog]) -> list[str]:
@@ -93,6 +101,8 @@ def method_names(runs: Sequence[RunLog]) -> list[str]:
 
 def _read_run(folder: Path) -> RunLog:
     config = to_values(read_yaml(folder / "config.yaml"))
+    if not config.get("init"):
+        config.pop("finetune", None)
     settings = {
         key: value
         for key, value in flatten_keys(config).items()
@@ -122,11 +132,6 @@ def _read_run(folder: Path) -> RunLog:
         ),
     }
     found = {name: curve for name, curve in series.items() if len(curve["value"])}
-    if not found:
-        raise UserError(
-            f"{folder} has finished no episode and no evaluation. Leave it out, or resume it with "
-            "evaluation.interval=N."
-        )
     return RunLog(folder, task, config.get("seed", 0), settings, "success" if judged else "return", found)
 
 

@@ -91,3 +91,12 @@ def test_the_statistics():
         2,
         4,
     )
+
+
+def test_a_run_with_nothing_to_show_is_left_out_unless_it_is_the_only_one(template, tmp_path):
+    with_log(template, tmp_path / "runs/full", 0, 5)
+    shutil.copytree(template, tmp_path / "runs/empty")
+    (tmp_path / "runs/empty/metrics.jsonl").write_text("")
+    assert "runs/empty" in succeed("report", tmp_path / "runs", "--out", tmp_path / "a").err
+    assert "runs/empty" not in (tmp_path / "a/curves.csv").read_text()
+    assert "no episode" in refusal("report", tmp_path / "runs/empty", "--out", tmp_path / "b")

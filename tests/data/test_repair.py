@@ -187,3 +187,11 @@ def test_reading_ends_whichever_block_was_zeroed(whole, tmp_path, monkeypatch):
         except StorageError:
             refusals += 1
     assert refusals
+
+
+def test_verify_and_repair_say_that_a_resume_mends_a_damaged_checkpoint(tmp_path):
+    succeed("train", *STAMP, *TINY, "steps=20", f"run={tmp_path / 'run'}")
+    (tmp_path / "run/checkpoint.safetensors").write_bytes(b"torn")
+    assert "goes on from the one before" in cli("data", "verify", tmp_path / "run").out
+    repaired = succeed("data", "repair", tmp_path / "run", "--out", tmp_path / "new")
+    assert "goes on from the one before" in repaired.err

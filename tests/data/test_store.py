@@ -134,3 +134,15 @@ def test_the_spool_keeps_what_is_unacknowledged_and_shrinks(tmp_path, monkeypatc
     assert (tmp_path / "spool.sqlite").stat().st_size < 0.6 * full
     with pytest.raises(UserError, match="unsent steps of another task"):
         Spool(tmp_path, dataclasses.replace(SPEC, name="other"), durable=False)
+
+
+def test_a_full_disk_does_not_make_the_spool_forget_what_it_just_delivered(tmp_path, monkeypatch):
+    usage = shutil.disk_usage(tmp_path)._replace(free=0)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    records = episode_records(1, 100)
+    with closing(Spool(tmp_path, SPEC, durable=False)) as spool:
+        spool.append(records)
+        spool.bind(Receipt("store", 0), "stay")
+        spool.settle([(r.episode, r.position) for r in records], [], len(records))
+        spool.bind(Receipt("store", 0), "send")
+        assert spool.oldest(2000, 1 << 20) == records

@@ -85,7 +85,7 @@ def test_a_changed_option_takes_effect(tmp_path):
     [
         (["agent.hidden=[8]"], "agent.hidden=[16,16]"),
         (["agent.layer_norm=false"], "agent.layer_norm=True"),
-        (["agent.initial_temperature=1"], "agent.initial_temperature=0.03"),
+        (["agent.initial_temperature=1"], "agent.initial_temperature=0.01"),
         (["agent=sac"], "agent=rlpd"),
         (["seed=1"], "seed=0"),
         (["task.id=Pendulum-v1"], "another task"),

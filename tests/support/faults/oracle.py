@@ -58,9 +58,10 @@ def audit(lab):
     repeated = [stamp for stamp, count in Counter(stored).items() if count > 1]
     assert not repeated, f"duplicated steps: {repeated[:5]}"
     accounted = set(stored) | lab.destroyed
-    assert lab.spooled | lab.to_refill <= accounted, (
-        f"lost steps from a spool: {sorted(lab.spooled - accounted)[:5]}"
+    assert lab.to_refill <= accounted, (
+        f"lost steps to a damaged store: {sorted(lab.to_refill - accounted)[:5]}"
     )
+    assert lab.spooled <= accounted, f"lost steps from a spool: {sorted(lab.spooled - accounted)[:5]}"
     worst, actors = dict.fromkeys(ALLOWANCE, 0), {life.id: life.actor for life in lab.lives}
     gone = lab.destroyed - set(stored)
     counts = Counter(stored=len(stored), refilled=len(lab.to_refill - gone))

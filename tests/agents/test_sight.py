@@ -101,7 +101,7 @@ def test_svea_reaches_the_critic_but_neither_its_target_nor_the_actor():
         batch = agent.sight.augmented(random_batch(agent, 0))
         assert batch.images[STRONG + "near"].shape == batch.images["near"][:, 0].shape
         batch.images[STRONG + "near"].fill_(shade)
-        results.append(agent._train_critic(batch, torch.zeros(8, 2)))
+        results.append(agent._train_critic(batch, {"action": torch.zeros(8, 2)}))
     assert torch.equal(results[0]["seen"], results[1]["seen"])
     assert results[0]["critic_loss"] != results[1]["critic_loss"]
 

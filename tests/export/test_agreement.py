@@ -20,7 +20,7 @@ from support.agents import SPEC
 from support.exports import STRICT, built, lively_policy, untraced
 
 AGENTS = [
-    *((name,) for name in registry.names("agent")),
+    *((name,) for name in registry.names("agent") if name != "cqn"),  # it is refused
     ("td3", "agent.action_history=1"),
     ("td3", "agent.action_history=5"),
     ("tdmpc2", "agent.activation=mish", "agent.latent=24"),

@@ -24,7 +24,7 @@ else
 endif
 
 # The tests that mostly compile and train get a core of their own.
-LEARNING_TESTS := $(addprefix tests/,agents cli export learning rewards worldmodels)
+LEARNING_TESTS := $(addprefix tests/,agents cli datasets export learning rewards worldmodels)
 
 test-learning:
 	$(BIN)/python -m pytest $(LEARNING_TESTS)

@@ -39,7 +39,7 @@ def test_killing_the_learner_and_then_the_actor_loses_and_repeats_nothing(tmp_pa
 
     episodes = list(robotrl.open_episodes(run))
     stored = Counter((int(tag), int(step)) for e in episodes for tag, step in e.observations["state"][1:])
-    lives = steps_taken(diary).values()
+    lives = list(steps_taken(diary).values())
     # A killed actor's very last step may not have reached the spool.
     certain = {pair for life in [lives[0][:-1], lives[1][:-1], lives[2]] for pair in life if pair[1]}
     assert certain <= set(stored) <= {pair for life in lives for pair in life}

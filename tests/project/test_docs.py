@@ -11,6 +11,7 @@ import pytest
 
 import robotrl
 from robotrl.cli.main import build_parser
+from robotrl.clusters.sweep import is_launcher_word
 from robotrl.config.compose import compose
 from robotrl.config.overrides import expand_sweep
 from robotrl.config.schema import GROUPS
@@ -40,6 +41,7 @@ def test_every_documented_command_has_real_flags_and_keys(words):
     flags = [f"{key}={value}" for key in ("robot", "teleop") if (value := getattr(arguments, key, None))]
     # `eval` takes further runs among its settings.
     settings = [word for word in getattr(arguments, "overrides", []) if "=" in word or words[0] != "eval"]
+    settings = [word for word in settings if not is_launcher_word(word)]
     for job, _ in expand_sweep([*settings, *flags]):
         config = compose(job)
         for group in GROUPS:
@@ -56,6 +58,7 @@ def test_the_readmes_commands_run_as_written_but_for_their_length(tmp_path):
     script = re.sub(
         r"steps=\d+", f"steps=30 {shlex.join(TINY)}", re.sub(r"--episodes \d+", "--episodes 1", script)
     )
+    script = script.replace("robotrl train", "robotrl train episode_steps=20")
     script = script.replace("robotrl learner", f"robotrl learner --bind {address}")
     script = script.replace("robotrl actor", f"robotrl actor --learner {address}")
     path = os.pathsep.join([str(Path(ROBOTRL).parent), os.environ["PATH"]])

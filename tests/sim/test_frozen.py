@@ -14,6 +14,17 @@ from robotrl_sim.tasks import pick_cube, reach
 from support.simulation import keep_still, play
 
 SHARED_DEFAULTS = {
+    "gaps": {
+        "action_delay": 0,
+        "observation_delay": 0,
+        "sensor_noise": 0.0,
+        "pixel_noise": 0.0,
+        "mass": 0.0,
+        "friction": 0.0,
+        "push_n": 0.0,
+        "push_share": 0.05,
+        "distractors": 0,
+    },
     "rate_hz": 10,
     "episode_steps": 100,
     "step_m": 0.025,

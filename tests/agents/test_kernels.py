@@ -1,5 +1,6 @@
 import ctypes
 import random
+from functools import partial
 
 import pytest
 import torch
@@ -15,9 +16,11 @@ def python_api(name, result, *arguments):
     return ctypes.PYFUNCTYPE(result, *arguments)((name, ctypes.pythonapi))
 
 
-@pytest.fixture(scope="module")
-def sparse_bmm(tmp_path_factory):
+@pytest.fixture(scope="module", params=[1, 2], ids="{} threads".format)
+def sparse_bmm(request, tmp_path_factory):
     """The kernel, called with tensor handles as a compiled update calls it."""
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(request.param)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         kernel = compilers.load_sparse_kernel().aoti_torch_cpu_sparse_bmm

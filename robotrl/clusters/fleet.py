@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from robotrl.clusters import on_ray
-from robotrl.clusters.jobs import SETTINGS_VARIABLE, Job, LocalProcess, Started, free_port
+from robotrl.clusters.jobs import SETTINGS_VARIABLE, Job, LocalProcess, Started, end_all, failure, free_port
 from robotrl.config.schema import Config
 from robotrl.config.settings import to_values
-from robotrl.errors import CheckFailed, UserError
+from robotrl.errors import UserError
 from robotrl.files import is_claimed
 from robotrl.link import keys
 from robotrl.link.address import Address
@@ -50,10 +50,10 @@ def run_fleet(
             words = ["actor", "--learner", str(address), "--spool", str(spool)]
             jobs.append(Job(f"actor {number}", words, environment))
         learner = LocalProcess(Job("the learner", ["learner", "--bind", str(listening), *learner_words]))
-        stack.callback(_end, [learner])
+        stack.callback(end_all, [learner])
         started: list[Started] = []
         # Actors end first, so that the learner is there to take their last steps.
-        stack.callback(_end, started)
+        stack.callback(end_all, started)
         started.extend(cluster.start(job) if cluster else LocalProcess(job) for job in jobs)
         _watch(learner, started, stop)
     status, values = learner.result() or (1, {})
@@ -70,15 +70,7 @@ def _watch(learner: Started, actors: list[Started], stop: Stop) -> None:
 
 
 def _failure(started: Started, status: int, values: dict[str, Any]) -> Exception:
-    kind = UserError if status == 2 else CheckFailed
-    return kind(f"the fleet stopped, because {started.job.name} failed: {values.get('error')}")
-
-
-def _end(group: Sequence[Started]) -> None:
-    for started in group:
-        started.interrupt()
-    for started in group:
-        started.close()
+    return failure(status, f"the fleet stopped, because {started.job.name} failed: {values.get('error')}")
 
 
 def _revoke(name: str) -> None:

@@ -6,10 +6,12 @@ import socket
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from robotrl.errors import CheckFailed, UserError
 from robotrl.messages import say
 from robotrl.signals import PARENT_VARIABLE
 
@@ -83,6 +85,19 @@ class LocalProcess:
             stdout=self._output,
             env={**os.environ, **self.job.environment, PARENT_VARIABLE: str(os.getpid())},
         )
+
+
+def end_all(group: Sequence[Started]) -> None:
+    """All are asked first, so that they save at the same time."""
+    for started in group:
+        started.interrupt()
+    for started in group:
+        started.close()
+
+
+def failure(status: int, message: str) -> Exception:
+    """The error that gives this process a failed job's kind of exit status."""
+    return (UserError if status == 2 else CheckFailed)(message)
 
 
 def free_port(host: str = "127.0.0.1") -> int:

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from robotrl.clusters import on_ray
-from robotrl.clusters.jobs import Job, LocalProcess, Result, Started
+from robotrl.clusters.jobs import Job, LocalProcess, Result, Started, end_all, failure
 from robotrl.config.overrides import expand_sweep
 from robotrl.config.schema import Config
-from robotrl.errors import CheckFailed, UserError, choices_hint
+from robotrl.errors import UserError, choices_hint
 from robotrl.learning.starting import compose_learning
 from robotrl.messages import say
 from robotrl.mounts import require_locks
@@ -54,8 +54,9 @@ def sweep(words: Sequence[str], config_file: str | None, ray: str | None, at_onc
     failed = [(job, result) for job, result in zip(jobs, results, strict=True) if result[0]]
     if failed:
         job, (status, values) = failed[0]
-        kind = UserError if status == 2 else CheckFailed
-        raise kind(f"{len(failed)} of {len(jobs)} jobs failed, first {job.name}: {values.get('error')}")
+        raise failure(
+            status, f"{len(failed)} of {len(jobs)} jobs failed, first {job.name}: {values.get('error')}"
+        )
     return [values for _, values in results]
 
 
@@ -124,8 +125,5 @@ def _run_all(jobs: list[Job], start: Callable[[Job], Started], at_once: int | No
                         results[started.job.name] = result
                         running.remove(started)
         finally:
-            for started in running:
-                started.interrupt()
-            for started in running:
-                started.close()
+            end_all(running)
     return [results[job.name] for job in jobs]

@@ -54,6 +54,11 @@ def open_episodes(path: str | Path, *, reward: str | None = None) -> Iterator[Ep
     return _episodes(store, reward)
 
 
+def unit_actions(spec: TaskSpec, episode: Episode) -> Array:
+    """One flat row for each step, in [-1, 1]."""
+    return spec.to_unit_range(episode.actions.reshape(len(episode), -1))
+
+
 def located_episodes(store: EpisodeStore, layer: str | None = None) -> Iterator[Located]:
     for episode_id in store.episode_ids():
         rows = store.episode_rows(episode_id, layer or OPERATOR_LAYER)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from robotrl.data.episodes import Episode, Located, located_episodes
+from robotrl.data.episodes import Episode, Located, located_episodes, unit_actions
 from robotrl.data.records import Start, Step
 from robotrl.data.store import EpisodeStore
 from robotrl.spec import Array, TaskSpec
@@ -37,7 +37,7 @@ class Checker:
     @np.errstate(invalid="ignore")
     def findings(self, located: Located) -> list[Finding]:
         spec, episode = self._spec, located.episode
-        actions = spec.to_unit_range(episode.actions.reshape(len(episode), -1))[:, self._moving]
+        actions = unit_actions(spec, episode)[:, self._moving]
         still = (np.abs(np.diff(_states(spec, episode), axis=0)) <= STILL * self._deviation + 1e-9).all(1)
         steady = (np.abs(np.diff(actions, axis=0, prepend=actions[:1])) <= STILL).all(1)
         # No motion is asked for, or a held command moves nothing.

@@ -61,36 +61,33 @@ def write_checkpoint(path: Path, content: bytes) -> None:
 
 def read_newest_sound(path: Path) -> tuple[dict[str, Tensor], Progress]:
     """A damaged checkpoint is set aside, and its predecessor takes its place."""
-    try:
-        return read_checkpoint(path)
-    except NewerFormat:
-        raise
-    except UserError as damage:
-        try:
-            found = read_checkpoint(_previous(path))
-        except UserError:
-            raise damage from None
-    aside = path.with_suffix(".damaged")
-    write_atomically(aside, path.read_bytes())
-    write_atomically(path, _previous(path).read_bytes())
-    say(f"warning: {path} was damaged, and is now {aside.name}. Training goes on from the one before it.")
+    found, damage = _read_or_fall_back(path)
+    if damage:
+        aside = path.with_suffix(".damaged")
+        write_atomically(aside, path.read_bytes())
+        write_atomically(path, _previous(path).read_bytes())
+        say(f"warning: {path} was damaged, and is now {aside.name}. Training goes on from the one before it.")
     return found
 
 
 def check_checkpoint(path: Path) -> None:
     """As `read_checkpoint`, but its message says when a resume mends the damage."""
+    _, damage = _read_or_fall_back(path)
+    if damage:
+        raise UserError(str(damage).replace(_CURE, "Resume the run: it goes on from the one before."))
+
+
+def _read_or_fall_back(path: Path) -> tuple[tuple[dict[str, Tensor], Progress], UserError | None]:
+    """The checkpoint, or else its predecessor and the damage. With neither sound, it raises that."""
     try:
-        read_checkpoint(path)
+        return read_checkpoint(path), None
     except NewerFormat:
         raise
     except UserError as damage:
         try:
-            read_checkpoint(_previous(path))
+            return read_checkpoint(_previous(path)), damage
         except UserError:
             raise damage from None
-        raise UserError(
-            str(damage).replace(_CURE, "Resume the run: it goes on from the one before.")
-        ) from None
 
 
 def _previous(path: Path) -> Path:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from robotrl.agents.contracts import Policy
-from robotrl.data.episodes import Episode
+from robotrl.data.episodes import Episode, unit_actions
 from robotrl.spec import Array, TaskSpec
 
 _THUMBNAIL = 6  # blocks along each side
@@ -34,7 +34,7 @@ class Transitions:
         return cls(
             states=(states - states.mean(0)) / (states.std(0) + 0.01),
             before=np.arange(lengths.sum()) + episode,
-            actions=np.concatenate([_unit_actions(spec, one) for one in episodes]),
+            actions=np.concatenate([unit_actions(spec, one) for one in episodes]),
             rewards=np.concatenate([one.rewards for one in episodes], dtype=np.float32),
             terminated=terminated,
             episode=episode,
@@ -49,7 +49,7 @@ def policy_actions(policy: Policy, episodes: Sequence[Episode]) -> Array:
     # A planner takes each row in turn, and padding would only cost it time.
     together, found = 1 if hasattr(policy, "time_limit_s") else _TOGETHER, []
     for group in (episodes[first : first + together] for first in range(0, len(episodes), together)):
-        taken = [np.concatenate([np.zeros((1, spec.action_size)), _unit_actions(spec, e)]) for e in group]
+        taken = [np.concatenate([np.zeros((1, spec.action_size)), unit_actions(spec, e)]) for e in group]
         state, steps = policy.initial_state(len(group)), []
         for time in range(max(map(len, group)) + 1):
             seen = {key: np.stack([e.observations[key][min(time, len(e))] for e in group]) for key in keys}
@@ -59,10 +59,6 @@ def policy_actions(policy: Policy, episodes: Sequence[Episode]) -> Array:
         by_row = np.stack(steps, axis=1)
         found += [rows[: len(episode) + 1] for rows, episode in zip(by_row, group, strict=True)]
     return np.concatenate(found, dtype=np.float32)
-
-
-def _unit_actions(spec: TaskSpec, episode: Episode) -> Array:
-    return spec.to_unit_range(episode.actions.reshape(len(episode), -1))
 
 
 def _features(spec: TaskSpec, episode: Episode) -> Array:

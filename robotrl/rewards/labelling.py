@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.spatial import KDTree
 
-from robotrl.data.episodes import Episode, Located, located_episodes, open_episodes
+from robotrl.data.episodes import Episode, Located, located_episodes, open_episodes, unit_actions
 from robotrl.data.store import OPERATOR_LAYER, EpisodeStore
 from robotrl.errors import UserError
 from robotrl.files import lock_folder
@@ -108,5 +108,5 @@ def _own_ending(episode: Episode) -> Array:
 def _transitions(spec: TaskSpec, episode: Episode) -> Array:
     keys = [entry.key for role in ("policy", "privileged") for entry in spec.vectors(role)]
     states = np.column_stack([episode.observations[key].reshape(len(episode) + 1, -1) for key in keys])
-    actions = spec.to_unit_range(episode.actions.reshape(len(episode), -1))
+    actions = unit_actions(spec, episode)
     return np.column_stack([states[:-1], actions, states[1:]]).astype(np.float64)

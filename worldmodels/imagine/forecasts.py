@@ -9,7 +9,7 @@ from torch import Tensor
 
 from robotrl.agents.contracts import Policy
 from robotrl.agents.images import stack_frames
-from robotrl.data.episodes import Episode
+from robotrl.data.episodes import Episode, unit_actions
 from robotrl_worldmodels.dreamer.policy import DreamerPolicy
 from robotrl_worldmodels.parts import policy_vector
 from robotrl_worldmodels.tdmpc2.policy import Tdmpc2Policy
@@ -84,7 +84,7 @@ class Forecast:
         spec, observed = policy.spec, episode.observations
         self._model, self.steps = model, len(episode)
         self.first = max(1, min(CONTEXT, self.steps // 2))
-        self._actions = torch.tensor(spec.to_unit_range(episode.actions.reshape(self.steps, -1)))
+        self._actions = torch.tensor(unit_actions(spec, episode))
         vectors = torch.from_numpy(policy_vector(spec, observed, self.steps + 1))
         images = {camera.key: torch.from_numpy(observed[camera.key]) for camera in spec.cameras}
         self._latents, truth = model.follow(vectors, images, self._actions)

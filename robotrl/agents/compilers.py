@@ -14,7 +14,7 @@ import filelock
 import torch
 from torch import Tensor
 
-from robotrl.agents import sparse_matmul
+from robotrl.agents import sparse_matmul, thin_matmul
 from robotrl.files import cache_folder
 from robotrl.messages import say
 
@@ -39,6 +39,7 @@ def compile_graph(graph: torch.fx.GraphModule, state: list[Tensor], inputs: list
 def _for_cpu(graph: torch.fx.GraphModule, state: list[Tensor], inputs: list[Tensor]) -> Compiled:
     """Ahead of time, so a step has no Python between its kernels and a later run loads it at once."""
     _keep_freed_memory()
+    thin_matmul.substitute(graph)
     if sparse_matmul.suits_this_process() and sparse_matmul.substitute(graph):
         load_sparse_kernel()
     package = cache_folder() / "updates" / f"{_digest(graph, state + inputs)}.pt2"

@@ -20,7 +20,7 @@ from robotrl.agents.networks import EnsembleMlp, Normaliser, Simba
 from robotrl.agents.optimiser import Adam, follow
 from robotrl.agents.returns import RewardScale, default_discount, n_step_return
 from robotrl.agents.sight import FIXED_BY_EYES, Sight, SightSettings, build_policy
-from robotrl.agents.stages import Clockwork, Stage
+from robotrl.agents.stages import Clockwork, Dials, Stage
 from robotrl.agents.value_losses import HlGauss, Squared
 from robotrl.config.settings import Count, Fraction, NonNegative, Positive, PositiveCount
 from robotrl.data.batch import Batch, BatchSize, Sampling
@@ -141,6 +141,8 @@ class Rlpd(nn.Module):
         self.critic_adam = Adam(self._critic_and_eyes(), settings.learning_rate)
         self.actor_adam = Adam(self.policy.network, settings.learning_rate)
         self.temperature_adam = Adam(self.temperature, settings.learning_rate)
+        tuned = ("target_rate", "entropy_per_action", "cloning_weight")
+        self.dials = Dials(discount=self.discount, **{name: getattr(settings, name) for name in tuned})
         self.to(setup.device)
 
         self.clockwork = Clockwork(setup.seed, setup.device)
@@ -202,7 +204,7 @@ class Rlpd(nn.Module):
         return torch.where(valid, batch.actions[:, :length], filler.unflatten(1, (length, -1))).flatten(1)
 
     def _train_critic(self, augmented: Batch, draws: dict[str, Tensor]) -> Metrics:
-        settings, batch = self.settings, self.sight.seen(augmented)
+        settings, dials, batch = self.settings, self.dials, self.sight.seen(augmented)
         with torch.no_grad():
             action, log_density, _ = self.policy.sample(batch.state[:, -1], draws["action"])
             following = self._critic_input(batch, -1, action)
@@ -210,7 +212,7 @@ class Rlpd(nn.Module):
             value = self.values.decode(outputs).amin(0)
             if settings.entropy_in_target:
                 value = value - self.temperature["log"].exp() * log_density
-            reward, weight = n_step_return(batch.rewards, batch.terminated, batch.valid, self.discount)
+            reward, weight = n_step_return(batch.rewards, batch.terminated, batch.valid, dials["discount"])
             goal = self.reward_scale.factor * reward + weight * value
         taken = self._taken(batch, action.roll(1, 0))
         inputs = [self._critic_input(x, 0, taken) for x in self.sight.views(augmented, batch)]
@@ -223,24 +225,24 @@ class Rlpd(nn.Module):
             mode = self.policy(batch.state[:, 0])[0].tanh()
             total = loss + settings.encoder_cloning_weight * cloning_loss(mode, batch)
         self.critic_adam.minimise(total, self._critic_and_eyes())
-        follow(self.target, self.critic, settings.target_rate)
+        follow(self.target, self.critic, dials["target_rate"])
         metrics = {"critic_loss": loss, "q": q.mean(), "refused_updates": self.critic_adam.refused}
         if settings.priority_exponent:
             metrics["td_errors"] = (q[:, : len(goal)] - goal).abs().mean(0)
         return metrics | {"seen": batch.state} if augmented.images else metrics
 
     def _train_actor(self, batch: Batch, draws: dict[str, Tensor]) -> Metrics:
-        settings = self.settings
+        settings, dials = self.settings, self.dials
         temperature = self.temperature["log"].detach().exp()
         action, log_density, mode = self.policy.sample(batch.state[:, 0], draws["action"])
         q = self.values.decode(self.critic(self._critic_input(batch, 0, action), kept=draws.get("kept")))
         q = q.min(0).values if settings.pessimistic_actor else q.mean(0)
         cloning = cloning_loss(mode, batch)
-        loss = (temperature * log_density - q).mean() + settings.cloning_weight * cloning
+        loss = (temperature * log_density - q).mean() + dials["cloning_weight"] * cloning
         self.actor_adam.minimise(loss, self.policy.network)
 
         entropy = -log_density.detach().mean()
-        surplus = entropy - settings.entropy_per_action * action.shape[-1]
+        surplus = entropy - dials["entropy_per_action"] * action.shape[-1]
         self.temperature_adam.minimise(self.temperature["log"] * surplus, self.temperature)
         self.policy.explores_uniformly.fill_(False)
         return {"actor_loss": loss, "cloning_loss": cloning, "entropy": entropy, "temperature": temperature}

@@ -7,8 +7,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx import GraphModule, Node, Proxy
-from torch.fx.proxy import GraphAppendingTracer
+from torch.fx import GraphModule, Node
+
+from robotrl.agents.matmul_nodes import matmuls, operand_values, operands, rewrite
 
 aten = torch.ops.aten
 SOURCE = Path(__file__).with_suffix(".c")
@@ -20,7 +21,6 @@ DECLARATION = (
 SMALLEST_SIDE = 128
 MOST_THREADS = 2
 
-_MATMULS = (aten.mm.default, aten.bmm.default, aten.addmm.default)
 _MAKE_ZEROS = (aten.relu.default, aten.threshold_backward.default)
 _VIEWS = (
     aten.t.default,
@@ -64,28 +64,15 @@ def build(compiler: str, library: Path) -> None:
 
 def substitute(module: GraphModule) -> bool:
     """Rewrites each large matmul that has an operand from a ReLU or its gradient. False if there is none."""
-    graph = module.graph
-    matmuls = [node for node in graph.nodes if node.target in _MATMULS and _gains(node)]
-    for node in matmuls:
-        tracer = GraphAppendingTracer(graph)
-        operands: list[Any] = [Proxy(operand, tracer) for operand in _operands(node)]
-        *bias, left, right = operands
-        with graph.inserting_before(node):
-            if _has_zeros(left.node):
-                product = sparse_bmm(_batched(left), _batched(right))
-            else:
-                product = sparse_bmm(_batched(right).mT, _batched(left).mT).mT.contiguous()
-            product = product.view(*node.meta["val"].shape)
-            result = (product + bias[0] if bias else product).node
-        result.meta["val"] = node.meta["val"]
-        node.replace_all_uses_with(result)
-        graph.erase_node(node)
-    module.recompile()
-    return bool(matmuls)
+    gaining = [node for node in matmuls(module) if _gains(node)]
+    rewrite(module, gaining, _product)
+    return bool(gaining)
 
 
-def _operands(node: Node) -> list[Node]:
-    return [argument for argument in node.args if isinstance(argument, Node)]
+def _product(left: Any, right: Any) -> Any:
+    if _has_zeros(left.node):
+        return sparse_bmm(_batched(left), _batched(right))
+    return sparse_bmm(_batched(right).mT, _batched(left).mT).mT
 
 
 def _batched(matrix: Any) -> Any:
@@ -93,14 +80,9 @@ def _batched(matrix: Any) -> Any:
 
 
 def _gains(matmul: Node) -> bool:
-    operands = _operands(matmul)[-2:]
-    values = [operand.meta["val"] for operand in operands]
-    return (
-        not matmul.kwargs
-        and all(value.dtype == torch.float32 and min(value.shape[-2:]) >= SMALLEST_SIDE for value in values)
-        and any(map(_has_zeros, operands))
-    )
+    large = all(min(value.shape[-2:]) >= SMALLEST_SIDE for value in operand_values(matmul))
+    return large and any(map(_has_zeros, operands(matmul)[-2:]))
 
 
 def _has_zeros(node: Node) -> bool:
-    return _has_zeros(_operands(node)[0]) if node.target in _VIEWS else node.target in _MAKE_ZEROS
+    return _has_zeros(operands(node)[0]) if node.target in _VIEWS else node.target in _MAKE_ZEROS

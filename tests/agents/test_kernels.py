@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from robotrl.agents import compilers, sparse_matmul
+from robotrl.agents import compilers, sparse_matmul, thin_matmul
 
 # Either side of each block size, for every vector width.
 SIDES = (1, 3, 4, 31, 32, 63, 64, 65, 68, 128, 132, 256, 257, 300)
@@ -86,3 +86,24 @@ def test_only_large_matmuls_with_zeros_are_replaced(sparse_bmm, product, side, d
         node.target = sparse_bmm
     module.recompile()
     torch.testing.assert_close(module(*operands), product(*operands), rtol=1e-5, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("product", "left", "right", "replaced"),
+    [
+        (torch.mm, (20, 7), (7, 30), True),
+        (torch.mm, (20, 8), (8, 30), False),
+        (torch.bmm, (2, 20, 30), (2, 30, 4), True),
+        (torch.bmm, (2, 20, 30), (2, 30, 5), False),
+        (lambda x, w: torch.nn.functional.linear(x, w, w[:, 0]), (20, 30), (2, 30), True),
+        (lambda x, w: x.T @ w, (30, 20), (30, 4), False),
+        (lambda x, w: x.bfloat16() @ w.bfloat16(), (20, 3), (3, 30), False),
+    ],
+)
+def test_a_thin_matmul_becomes_plain_arithmetic_with_the_same_result(product, left, right, replaced):
+    torch.manual_seed(0)
+    operands = torch.randn(left), torch.randn(right)
+    graph = make_fx(lambda x, w: product(x, w))(*operands)
+    thin_matmul.substitute(graph)
+    assert ("mm.default" not in graph.code) == replaced
+    torch.testing.assert_close(graph(*operands), product(*operands))

@@ -18,6 +18,7 @@ from robotrl.datasets.csv_cells import decimal_mark, read_cell, seconds
 from robotrl.datasets.exporting import Export
 from robotrl.datasets.source import WHERE, ColumnMap, Request, Row, read_note
 from robotrl.errors import UserError
+from robotrl.spreadsheets import as_text
 
 FILE_NAME, NOTE_NAME = "episodes.csv", "robotrl.json"
 MAX_LINE = 16 << 20
@@ -156,7 +157,7 @@ def write(export: Export, folder: Path) -> None:
                 if step < len(episode):
                     rest = [*_cells(episode.actions[step]), *_cells(episode.rewards[step])]
                     rest += [int(outgoing.terminated[step]), success, int(episode.intervened[step])]
-                    rest += [outgoing.env_steps[step], *map(_as_text, outgoing.constant.values())]
+                    rest += [outgoing.env_steps[step], *map(as_text, outgoing.constant.values())]
                 writer.writerow([number, *seen, *rest])
     (folder / NOTE_NAME).write_bytes(msgspec.json.format(msgspec.json.encode(export.note(columns))))
 
@@ -165,10 +166,6 @@ def _cells(values: Any) -> list[str]:
     """The shortest text that reads back as the same number."""
     flat = np.ravel(values)
     return list(map(str, flat.astype(int) if flat.dtype == bool else flat))
-
-
-def _as_text(value: Any) -> Any:
-    return f"'{value}" if isinstance(value, str) and value[:1] in tuple("=+-@\t\r") else value
 
 
 def _encoding(path: Path) -> str:

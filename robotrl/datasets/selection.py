@@ -1,7 +1,8 @@
 """`data merge` and `data filter`: copy episodes, with their labels and layers, into a new store."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
@@ -51,18 +52,34 @@ def filter_episodes(folder: str, wanted: Filter, out: str) -> dict[str, Any]:
             store.require_layer(wanted.layer)
         checker = Checker(store) if wanted.clean else None
 
-        def passes(number: int, located: Located) -> bool:
+        def failed_flag(number: int, located: Located) -> str | None:
             episode = located.episode
-            return (
-                is_listed(number)
-                and wanted.success in (None, bool(episode.success))
-                and len(episode) >= (wanted.min_steps or 0)
-                and (wanted.min_return is None or np.nansum(episode.rewards) >= wanted.min_return)
-                and not (checker and checker.findings(located))
-            )
+            if not is_listed(number):
+                return "--episodes"
+            if wanted.success not in (None, bool(episode.success)):
+                return "--success" if wanted.success else "--failure"
+            if len(episode) < (wanted.min_steps or 0):
+                return "--min-steps"
+            if wanted.min_return is not None and not np.nansum(episode.rewards) >= wanted.min_return:
+                return "--min-return"
+            return "--clean" if checker and checker.findings(located) else None
 
-        numbered = enumerate(located_episodes(store, wanted.layer), 1)
-        return _copy([(store, (located for number, located in numbered if passes(number, located)))], out)
+        def passing() -> Iterator[Located]:
+            flags = Counter[str | None]()
+            for number, located in enumerate(located_episodes(store, wanted.layer), 1):
+                flags[flag := failed_flag(number, located)] += 1
+                if not flag:
+                    yield located
+            if flags and None not in flags:
+                raise _nothing_left(out, ", ".join(f"{flag} drops {n}" for flag, n in flags.items()))
+
+        return _copy([(store, passing())], out)
+
+
+def _nothing_left(out: str, cause: str) -> UserError:
+    return UserError(
+        f"no episode is left ({cause}), so {out} was not written. `robotrl data show` lists them."
+    )
 
 
 def _copy(sources: list[tuple[EpisodeStore, Iterable[Located]]], out: str) -> dict[str, Any]:
@@ -88,7 +105,7 @@ def _copy(sources: list[tuple[EpisodeStore, Iterable[Located]]], out: str) -> di
                 ]
                 copy.append([seal(row.episode, 0, row.event) for row in verdicts])  # type: ignore[arg-type]
         if not copy.record_count():
-            raise UserError(f"no episode is left, so {out} was not written. `robotrl data show` lists them.")
+            raise _nothing_left(out, "there were none to copy")
         copy.keep_note(KNOWN_GAPS, find_gaps(copy))
         copy.sync()
         return {**summarise(copy), "out": out}

@@ -18,6 +18,7 @@ from robotrl.files import write_atomically
 from robotrl.reports.figures import Methods, draw_task
 from robotrl.reports.runs import AXES, SERIES, WINDOW, RunLog, find_runs, method_names
 from robotrl.reports.statistics import with_interval
+from robotrl.spreadsheets import as_text
 
 PAGE_NAME = "report.html"
 ALL_TASKS = "all tasks"
@@ -120,10 +121,7 @@ def _curves(runs: list[RunLog], names: list[str]) -> bytes:
 
 def _csv(header: list[str], rows: Iterable[Iterable[Any]]) -> bytes:
     def cell(value: Any) -> Any:
-        # A spreadsheet would run such a name as a formula.
-        if isinstance(value, str) and value.lstrip()[:1] in tuple("=+-@"):
-            return f"'{value}"
-        return "" if isinstance(value, float) and math.isnan(value) else value
+        return "" if isinstance(value, float) and math.isnan(value) else as_text(value)
 
     text = io.StringIO()
     csv.writer(text).writerows([header, *(map(cell, row) for row in rows)])

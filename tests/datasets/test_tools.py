@@ -80,7 +80,8 @@ def test_filters_and_a_merge_give_back_the_whole_with_its_labels_and_layers(tmp_
 def test_what_cannot_be_merged_or_filtered_writes_nothing(flawed, tmp_path):
     out = ("--out", tmp_path / "new")
     assert "another task" in refusal("data", "merge", flawed, varied_store(tmp_path / "other"), *out)
-    assert "no episode is left" in refusal("data", "filter", flawed, "--min-steps", 99, *out)
+    emptied = refusal("data", "filter", flawed, "--episodes", "2-99", "--min-steps", 99, *out)
+    assert "no episode is left (--episodes drops 1, --min-steps drops " in emptied
     assert "count from 1" in refusal("data", "filter", flawed, "--episodes", "0-2", *out)
     assert "needs a condition" in refusal("data", "filter", flawed, *out)
     assert "takes no --format" in refusal("data", "merge", flawed, "--format", "csv", *out)

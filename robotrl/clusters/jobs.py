@@ -13,6 +13,7 @@ from typing import Any, Protocol
 
 from robotrl.errors import CheckFailed, UserError
 from robotrl.messages import say
+from robotrl.progress import JOB_VARIABLE
 from robotrl.signals import PARENT_VARIABLE
 
 # An exit status, and what the command gave with --json.
@@ -28,6 +29,9 @@ class Job:
     name: str
     words: list[str]
     environment: dict[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.environment.setdefault(JOB_VARIABLE, self.name)
 
 
 class Started(Protocol):

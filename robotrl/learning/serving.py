@@ -55,7 +55,8 @@ def serve_actors(config: Config, server: Server, run: RunFolder, stop: Stop) -> 
         learner.finish()
         if failures:
             raise failures[0]
-        say(f"{_progress(learner, server, options.steps)}\nsaved {run.path}")
+        ProgressLine(lambda: _progress(learner, server, options.steps)).finish()
+        say(f"saved {run.path}")
         return {"steps": learner.tally.env_steps, "updates": learner.updates}
 
 

@@ -20,6 +20,8 @@ def test_a_killed_actor_starts_again_and_staleness_is_bounded(tmp_path):
         fleet.child.terminate()
         assert fleet.wait() == 0
     assert "starts again" in fleet.output
+    progress = [line for line in fleet.output.splitlines() if " steps | " in line]
+    assert {line.partition(": ")[0] for line in progress} == {"the learner", "actor 1", "actor 2"}
     stored = stored_stamps(run)
     for process, taken in steps_taken(diary).items():
         kept = [stamp for stamp in taken[: -1 if process == killed else None] if stamp[1]]

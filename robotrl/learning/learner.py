@@ -69,19 +69,7 @@ class Learner:
         self._started_at = self._saved_at = time.monotonic()
         self._resources = ExitStack()
         with ExitStack() as resources, ExitStack() as loading:
-            if EpisodeStore.exists(run.path):
-                own = loading.enter_context(EpisodeStore(run.path))
-                own.require(spec, "Choose another with run=DIR.")
-                own.require_sound()
-            demonstrations = (
-                loading.enter_context(open_demonstrations(options.demos)) if options.demos else None
-            )
-            if demonstrations and demonstrations.folder.samefile(run.path):
-                raise UserError(f"{run.path} cannot be its own demonstrations. Give run=DIR another folder.")
-            if demonstrations:
-                demonstrations.require(spec, "Record again, or use the settings that it was recorded with.")
-            elif options.demos_reward:
-                raise UserError("demos_reward names a layer of the demonstrations. Add demos=DIR.")
+            demonstrations = self._open_checked(spec, loading)
             initial = initial_policy(options.init, run.path, spec) if options.init else None
             kept = earlier_steps(options.init) if options.init and method == "rlpd" else None
             earlier = loading.enter_context(EpisodeStore(kept)) if kept else None
@@ -132,14 +120,7 @@ class Learner:
             self._log = MetricsLog(run.metrics, options.wandb, self.store.id, values)
             resources.callback(self._log.close)
             self.tally = self._experience.tally
-            # Steps from before a restart earn nothing again, so there is no burst of updates.
-            deque(self._experience.catch_up(self.store), maxlen=0)
-            if self.tally.decisions:
-                say(f"resuming {run.path} at {self.tally.env_steps:,} steps and {self.updates:,} updates")
-            if options.rlif:
-                say("rlif: takeovers are the only reward that training sees")
-            self._classified = any(outcome.by_classifier for outcome in self.tally.recent)
-            self._marks = deque([(self.tally.decisions, self._online_updates)], maxlen=_RATIO_WINDOW)
+            self._take_in_stored_steps()
             self._rollback, self._best = Rollback(self.agent), Best(run.best)
             self.save()
             self._resources = resources.pop_all()
@@ -257,6 +238,33 @@ class Learner:
     @property
     def _online_updates(self) -> int:
         return self._progress.updates - self._progress.pretrain_updates
+
+    def _open_checked(self, spec: TaskSpec, loading: ExitStack) -> EpisodeStore | None:
+        """The demonstrations, once they and the run's own steps are known to fit the task."""
+        options, path = self._options, self._run.path
+        if EpisodeStore.exists(path):
+            own = loading.enter_context(EpisodeStore(path))
+            own.require(spec, "Choose another with run=DIR.")
+            own.require_sound()
+        if not options.demos:
+            if options.demos_reward:
+                raise UserError("demos_reward names a layer of the demonstrations. Add demos=DIR.")
+            return None
+        demonstrations = loading.enter_context(open_demonstrations(options.demos))
+        if demonstrations.folder.samefile(path):
+            raise UserError(f"{path} cannot be its own demonstrations. Give run=DIR another folder.")
+        demonstrations.require(spec, "Record again, or use the settings that it was recorded with.")
+        return demonstrations
+
+    def _take_in_stored_steps(self) -> None:
+        """Steps from before a restart earn nothing again, so there is no burst of updates."""
+        deque(self._experience.catch_up(self.store), maxlen=0)
+        if self.tally.decisions:
+            say(f"resuming {self._run.path} at {self.tally.env_steps:,} steps and {self.updates:,} updates")
+        if self._options.rlif:
+            say("rlif: takeovers are the only reward that training sees")
+        self._classified = any(outcome.by_classifier for outcome in self.tally.recent)
+        self._marks = deque([(self.tally.decisions, self._online_updates)], maxlen=_RATIO_WINDOW)
 
     def _schedule(self, own: Schedule) -> Schedule:
         options = self._options

@@ -109,7 +109,8 @@ class AgentSettings(Protocol):
     """A dataclass listed under the entry point group `robotrl.agents`.
 
     With a method `preset(spec, device)`, the values that it returns replace those the user did not give.
-    So do those of a class attribute `OFFLINE`, with `online=false`.
+    So do those of `from_scratch(spec)` with neither `demos` nor `rlif`, and those of a class attribute
+    `OFFLINE` with `online=false`.
     """
 
     # Settings that a resumed run could not honour, so that changing one is refused.

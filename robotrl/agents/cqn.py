@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import nn
@@ -16,7 +17,7 @@ from robotrl.agents.sight import FIXED_BY_EYES, Sight, SightSettings
 from robotrl.agents.stages import Dials, Stage
 from robotrl.config.settings import Count, Fraction, NonNegative, Positive
 from robotrl.data.batch import Batch, BatchSize, Sampling
-from robotrl.spec import Array
+from robotrl.spec import Array, TaskSpec
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,10 @@ class CqnSettings(SightSettings):
     margin_weight: NonNegative = 1.0
 
     FIXED = ("hidden", "levels", "bins", "sequence", *FIXED_BY_EYES)
+
+    def from_scratch(self, spec: TaskSpec) -> dict[str, Any]:
+        """A mean of several plans seldom tries the outer bins, so their errors would last."""
+        return {"exploration_noise": 0.3} if self.sequence > 1 else {}
 
     def build(self, setup: Setup) -> "Cqn":
         return Cqn(self, setup)

@@ -96,6 +96,11 @@ class RlpdSettings(SightSettings):
         # One block of this width has twice the weights of the usual two layers.
         return {"hidden": (128,)} if self.network == "simba" else {}
 
+    def from_scratch(self, spec: TaskSpec) -> dict[str, Any]:
+        """Batches need no prior half, and values must spread sooner. Measured from state only."""
+        hasty = {"batch_size": 128, "target_rate": 0.02, "discount": min(0.98, default_discount(spec))}
+        return {} if spec.cameras else hasty
+
     def build(self, setup: Setup) -> "Rlpd":
         return Rlpd(self, setup)
 

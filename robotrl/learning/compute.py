@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from robotrl.config.schema import Config, Options
-from robotrl.config.settings import parse_named
+from robotrl.config.settings import parse_named, to_values
 from robotrl.errors import UserError
 from robotrl.spec import TaskSpec
 
@@ -43,6 +43,11 @@ def sized_agent(
         chosen = {key: stored[key] for key in config.agent_settings().FIXED if key in stored} | chosen
     settings, given = parse_named("agent", chosen, "agent"), set(chosen) - {"size"}
     preset = settings.preset(spec, device) if hasattr(settings, "preset") else {}
+    if hasattr(settings, "from_scratch") and not (config.options.demos or config.options.rlif):
+        # A run that began without these goes on without them.
+        began, plain = stored or {}, to_values(settings)
+        recipe = settings.from_scratch(spec).items()
+        preset |= {key: value for key, value in recipe if key not in began or began[key] != plain[key]}
     preset |= {} if config.options.online else getattr(settings, "OFFLINE", {})
     return dataclasses.replace(settings, **{key: preset[key] for key in preset.keys() - given})
 

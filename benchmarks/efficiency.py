@@ -44,7 +44,7 @@ def score(runs: Path, seeds: list[int] | None, only: list[str] | None) -> str:
     by_task = [
         [
             kept(f"efficiency/score-{task}-{seed}", partial(measure, task, seed))["return_mean"]
-            for seed in seeds or (100, 101, 102)
+            for seed in seeds or (101, 102, 103)
         ]
         for task in only or FOUR_TASKS
     ]

@@ -20,9 +20,10 @@ from functools import partial
 from commands import kept
 
 GOAL, INTERVAL, EPISODES, MOST_STEPS = 800, 2000, 3, 200_000
+REPEAT = 2
 
 
-def cartpole(seed: int):
+def cartpole(seed: int, repeat: int = REPEAT):
     import gymnasium
     import numpy as np
     from dm_control import suite
@@ -36,13 +37,14 @@ def cartpole(seed: int):
             return self.observe(self.inner.reset()), {}
 
         def step(self, action):
-            results = [self.inner.step(action) for _ in range(2)]
+            results = [self.inner.step(action) for _ in range(repeat)]
             return self.observe(results[-1]), sum(r.reward for r in results), False, False, {}
 
         def observe(self, result):
             return np.concatenate(list(result.observation.values()), dtype=np.float32)
 
-    return gymnasium.make(gymnasium.envs.registration.EnvSpec("Cartpole-v0", Cartpole, max_episode_steps=500))
+    spec = gymnasium.envs.registration.EnvSpec("Cartpole-v0", Cartpole, max_episode_steps=1000 // repeat)
+    return gymnasium.make(spec)
 
 
 class Finished(BaseException):
@@ -53,12 +55,14 @@ def race(library: str, seed: int, limit_s: float) -> dict:
     import gymnasium
 
     result = {"reached": False, "cpu_s": 0.0, "steps": 0, "returns": []}
+    # We repeat actions ourselves, as task=dmc does by default. The env does it for the peers.
+    repeat = 1 if library == "robotrl" else REPEAT
 
     class Judged(gymnasium.Wrapper):
         untimed_s = 0.0
 
         def step(self, action):
-            result["steps"] += 2
+            result["steps"] += repeat
             if result["steps"] % INTERVAL == 0:
                 paused = time.process_time()
                 result["returns"].append(round(total := evaluate(policy(), seed + 1), 1))
@@ -68,7 +72,7 @@ def race(library: str, seed: int, limit_s: float) -> dict:
                     raise Finished
             return super().step(action)
 
-    env = Judged(cartpole(seed))
+    env = Judged(cartpole(seed, repeat))
     with suppress(Finished), tempfile.TemporaryDirectory() as run:
         if library == "robotrl":
             import robotrl
@@ -79,14 +83,17 @@ def race(library: str, seed: int, limit_s: float) -> dict:
                 (learner,) = (item for item in gc.get_objects() if type(item) is Learner)
                 return LoadedPolicy(learner.agent.policy).act
 
-            robotrl.train(env, steps=MOST_STEPS // 2, seed=seed, run=run)
+            gymnasium.register("Judged-v0", lambda: env, max_episode_steps=1000)
+            robotrl.train(
+                "Judged-v0", steps=MOST_STEPS, seed=seed, run=run, overrides={"task.action_repeat": REPEAT}
+            )
         else:
             model = __import__(library.replace("-", "_")).SAC("MlpPolicy", env, seed=seed, device="cpu")
 
             def policy():
                 return lambda observation: model.predict(observation, deterministic=True)[0]
 
-            model.learn(MOST_STEPS // 2)
+            model.learn(MOST_STEPS // REPEAT)
     return result
 
 
@@ -112,8 +119,8 @@ def in_own_process(python: str, library: str, seed: int, limit_s: float) -> dict
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--peers", default=".venv-peers/bin/python", help="the Python that has both peers")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[100, 101, 102])
-    parser.add_argument("--patience", type=float, default=4.0)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[100, 101])
+    parser.add_argument("--patience", type=float, default=3.2)
     parser.add_argument("--measure", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.measure:

@@ -97,9 +97,11 @@ class RlpdSettings(SightSettings):
         return {"hidden": (128,)} if self.network == "simba" else {}
 
     def from_scratch(self, spec: TaskSpec) -> dict[str, Any]:
-        """Batches need no prior half, and values must spread sooner. Measured from state only."""
-        hasty = {"batch_size": 128, "target_rate": 0.02, "discount": min(0.98, default_discount(spec))}
-        return {} if spec.cameras else hasty
+        """Batches need no prior half. A repeated action spans more time, so values may move further."""
+        if spec.cameras:
+            return {}
+        repeated = {"target_rate": 0.02, "discount": min(0.98, default_discount(spec))}
+        return {"batch_size": 128} | (repeated if spec.action_repeat > 1 else {})
 
     def build(self, setup: Setup) -> "Rlpd":
         return Rlpd(self, setup)

@@ -13,7 +13,8 @@ from support.agents import SPEC
 from support.commands import STAMP, succeed
 
 FILMED = dataclasses.replace(SPEC, observations=(ObservationSpec("view", (8, 8, 3), "uint8"),))
-PATIENT, HASTY = (256, 0.01, None), (128, 0.02, 0.98)
+REPEATED = dataclasses.replace(SPEC, action_repeat=2, horizon=500)
+PATIENT = (256, 0.01, None)
 
 
 def sized(*words, spec=SPEC):
@@ -23,13 +24,14 @@ def sized(*words, spec=SPEC):
 @pytest.mark.parametrize(
     ("words", "spec", "expected"),
     [
-        ([], dataclasses.replace(SPEC, horizon=1000), HASTY),
-        ([], dataclasses.replace(SPEC, horizon=100), (128, 0.02, 0.97)),
-        (["agent.batch_size=256", "agent.discount=null"], SPEC, (256, 0.02, None)),
-        (["demos=shown"], SPEC, PATIENT),
-        (["rlif=true"], SPEC, PATIENT),
+        ([], SPEC, (128, 0.01, None)),
+        ([], REPEATED, (128, 0.02, 0.98)),
+        ([], dataclasses.replace(REPEATED, horizon=100), (128, 0.02, 0.97)),
+        (["agent.batch_size=256", "agent.discount=null"], REPEATED, (256, 0.02, None)),
+        (["demos=shown"], REPEATED, PATIENT),
+        (["rlif=true"], REPEATED, PATIENT),
         ([], FILMED, PATIENT),
-        (["agent=sac"], SPEC, (256, 0.005, 0.99)),
+        (["agent=sac"], REPEATED, (256, 0.005, 0.99)),
     ],
 )
 def test_rlpd_hurries_only_from_state_and_from_scratch(words, spec, expected):
@@ -47,7 +49,7 @@ def test_cqn_explores_more_only_with_sequences_and_no_demonstrations():
 )
 @pytest.mark.parametrize("later", [["run={}/first"], ["run={}/second", "init={}/first"]])
 def test_a_run_goes_on_as_it_began(began, later, tmp_path):
-    train = ("train", *STAMP, "agent.hidden=[8]")
+    train = ("train", *STAMP, "task.action_repeat=2", "agent.hidden=[8]")
     succeed(*train, *began, "steps=4", f"run={tmp_path}/first")
     before = read_checkpoint(tmp_path / "first/checkpoint.safetensors")[1].agent
     assert before["batch_size"] == (256 if began else 128)

@@ -244,7 +244,7 @@ class Learner:
         options, path = self._options, self._run.path
         if EpisodeStore.exists(path):
             own = loading.enter_context(EpisodeStore(path))
-            own.require(spec, "Choose another with run=DIR.")
+            own.require(spec, "To resume it, give its task again. Or choose another run=DIR.")
             own.require_sound()
         if not options.demos:
             if options.demos_reward:

@@ -106,6 +106,9 @@ def train_in_lockstep(config: Config, rig: Rig) -> Run:
         if stop.is_set() and (tally.env_steps < options.steps or learner.pretraining):
             say(f"stopped and saved. The same command resumes {run.path}.")
             raise KeyboardInterrupt
+        if 0 < tally.decisions <= learner.schedule.warmup_steps and not learner.updates:
+            warmup = learner.schedule.warmup_steps * rig.env.spec.action_repeat
+            say(f"warning: nothing was learned. Updates start after {warmup:,} steps, so raise steps.")
         return Run(run.path, tally.env_steps, learner.updates)
 
 

@@ -11,17 +11,28 @@ from html import escape
 from pathlib import Path
 from typing import Any
 
+from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from robotrl.errors import UserError
 from robotrl.files import write_atomically
 from robotrl.reports.figures import Methods, draw_task
-from robotrl.reports.runs import AXES, SERIES, WINDOW, RunLog, find_runs, method_names
+from robotrl.reports.runs import (
+    AXES,
+    SERIES,
+    WINDOW,
+    RunLog,
+    as_typed,
+    differing_settings,
+    find_runs,
+    method_names,
+)
 from robotrl.reports.statistics import with_interval
 from robotrl.spreadsheets import as_text
 
 PAGE_NAME = "report.html"
 ALL_TASKS = "all tasks"
+_FIGURE_NAME = re.compile(r"\d+-[\w-]*-(success|return)\.pdf")
 _HEAD = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
 <meta http-equiv="Content-Security-Policy"
@@ -46,7 +57,7 @@ steps are updates.
 
 def write_report(paths: Sequence[str], out: str) -> dict[str, Any]:
     runs, folder = find_runs(paths), Path(out).expanduser()
-    if folder.is_file() or (folder.is_dir() and any(folder.iterdir()) and not (folder / PAGE_NAME).exists()):
+    if folder.is_file() or (folder.is_dir() and any(folder.iterdir()) and not _holds_report(folder)):
         raise UserError(f"{out} holds something other than a report. Name another folder with --out.")
     names = method_names(runs)
     tasks: dict[str, dict[str, list[RunLog]]] = defaultdict(lambda: defaultdict(list))
@@ -56,9 +67,10 @@ def write_report(paths: Sequence[str], out: str) -> dict[str, Any]:
     files = {"scores.csv": _csv(list(scores[0]), (row.values() for row in scores))}
     if overall := [row for row in scores if row["task"].startswith(ALL_TASKS)]:
         page += [f"<h2>{escape(overall[0]['task'])}</h2>", _score_table(overall)]
+        page += _mixed_settings(runs, names)
     for number, (task, methods) in enumerate(tasks.items(), 1):
         figure = draw_task(methods, list(dict.fromkeys(names)))
-        files[f"{number}-{re.sub(r'[^A-Za-z0-9_]+', '-', task)[:60]}.pdf"] = _saved(figure, "pdf")
+        files[f"{number}-{re.sub(r'[^A-Za-z0-9_]+', '-', task)[-60:]}.pdf"] = _saved(figure, "pdf")
         picture = base64.b64encode(_saved(figure, "svg")).decode()
         page += [f"<h2>{escape(task)}</h2>", _score_table([row for row in scores if row["task"] == task])]
         page.append(f'<img alt="Learning curves" src="data:image/svg+xml;base64,{picture}">')
@@ -67,7 +79,25 @@ def write_report(paths: Sequence[str], out: str) -> dict[str, Any]:
     files["curves.csv"] = _curves(runs, names)
     for name, content in {PAGE_NAME: "\n".join(page).encode(errors="replace"), **files}.items():
         write_atomically(folder / name, content, durable=False)
+    for path in folder.glob("*.pdf"):
+        if path.name not in files and _FIGURE_NAME.fullmatch(path.name):
+            path.unlink()
     return {"page": str(folder / PAGE_NAME), "files": list(files), "runs": len(runs), "scores": scores}
+
+
+def _holds_report(folder: Path) -> bool:
+    page = folder / PAGE_NAME
+    return page.is_file() and b"<title>robotrl report</title>" in page.read_bytes()
+
+
+def _mixed_settings(runs: list[RunLog], names: list[str]) -> list[str]:
+    """A score over all tasks says so when its agent was not set up alike on each."""
+    notes = []
+    for name in dict.fromkeys(names):
+        keys = differing_settings([run for run, own in zip(runs, names, strict=True) if own == name])
+        if mixed := ", ".join(as_typed(key) for key in keys if not key.startswith(("task/", "robot/"))):
+            notes.append(f"<p>{escape(f'From task to task, {name} differs in {mixed}.')}</p>")
+    return notes
 
 
 def _scores(tasks: dict[str, dict[str, list[RunLog]]]) -> list[dict[str, Any]]:
@@ -129,5 +159,7 @@ def _csv(header: list[str], rows: Iterable[Iterable[Any]]) -> bytes:
 
 
 def _saved(figure: Figure, kind: str) -> bytes:
-    figure.savefig(content := io.BytesIO(), format=kind)
+    # Journals refuse the default Type 3 fonts.
+    with rc_context({"pdf.fonttype": 42}):
+        figure.savefig(content := io.BytesIO(), format=kind)
     return content.getvalue()

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -28,6 +29,7 @@ SERIES = {
     "autonomous": "training, autonomous",
     "assisted": "training, with takeovers",
 }
+FOLDER_DEPTH = 3  # how far below a folder its runs are looked for
 WINDOW = 10  # training episodes in each point of a curve, and in a final score
 # Settings in which the runs of one method may differ.
 _INCIDENTAL = (
@@ -58,6 +60,10 @@ class RunLog:
     # Each has a "value" and every axis, as arrays that are NaN where the log has none.
     series: dict[str, dict[str, Array]]
 
+    @property
+    def agent(self) -> str:
+        return str(self.settings.get("agent/name"))
+
     def final(self, name: str) -> float | None:
         return float(self.series[name]["value"][-1]) if name in self.series else None
 
@@ -66,37 +72,62 @@ def find_runs(paths: Sequence[str]) -> list[RunLog]:
     """A folder of runs, such as a sweep's, stands for all of them."""
     folders: dict[Path, Path] = {}
     for given in (Path(path).expanduser() for path in paths):
-        logs = (
-            [given / "metrics.jsonl"]
-            if (given / "metrics.jsonl").is_file()
-            else sorted(given.glob("*/metrics.jsonl"))
-        )
-        if not logs:
-            raise UserError(f"{given} holds no metrics.jsonl. Name a run, or a folder of runs.")
-        folders |= {log.parent.resolve(): log.parent for log in logs}
+        if not (found := _runs_in(given, FOLDER_DEPTH)):
+            fault = "holds no metrics.jsonl" if given.exists() else "does not exist"
+            raise UserError(f"{given} {fault}. Name a run, or a folder of runs.")
+        folders |= {folder.resolve(): folder for folder in found}
     runs = list(map(_read_run, folders.values()))
     empty = ", ".join(str(run.path) for run in runs if not run.series)
-    note = f"no episode and no evaluation has finished in {empty}. Resume with evaluation.interval=N."
+    cure = "Resume with more steps, or with evaluation.interval=N."
+    note = f"no episode and no evaluation has finished in {empty}. {cure}"
     if not any(run.series for run in runs):
         raise UserError(note)
     if empty:
         say(f"warning: the report leaves out runs: {note}")
-    return [run for run in runs if run.series]
+    return _without_copies([run for run in runs if run.series])
+
+
+def _runs_in(folder: Path, depth: int) -> list[Path]:
+    with suppress(OSError):
+        if (folder / "metrics.jsonl").is_file():
+            return [folder]
+        if depth and folder.is_dir():
+            return [run for inner in sorted(folder.iterdir()) for run in _runs_in(inner, depth - 1)]
+    return []
+
+
+def _without_copies(runs: list[RunLog]) -> list[RunLog]:
+    """A backup, or a simulation repeated with its seed, is no more evidence. Real runs may share a seed."""
+    distinct: dict[str, RunLog] = {}
+    for run in runs:
+        curves = [(curve["value"].tolist(), curve["steps"].tolist()) for curve in run.series.values()]
+        first = distinct.setdefault(repr((run.task, run.seed, run.settings, curves)), run)
+        if first is not run:
+            say(f"warning: {run.path} has the seed, settings and results of {first.path}, so it is left out")
+    return list(distinct.values())
 
 
 def method_names(runs: Sequence[RunLog]) -> list[str]:
-    """For each run: its agent, and the settings in which it differs from that agent's other runs."""
+    """For each run: its agent, and the settings that tell apart that agent's runs on any one task."""
+    kin = defaultdict(list)
+    for run in runs:
+        kin[run.agent, run.task].append(run)
+    telling = {(agent, key) for (agent, _), group in kin.items() for key in differing_settings(group)}
     names = []
     for run in runs:
-        agent = run.settings.get("agent/name")
-        kin = [other.settings for other in runs if other.settings.get("agent/name") == agent]
-        telling = [key for key, value in run.settings.items() if any(x.get(key, value) != value for x in kin)]
-        words = [
-            f"{key.replace('/', '.').removesuffix('.name')}={run.settings[key]}".replace(" ", "")
-            for key in telling
-        ]
-        names.append(" ".join([str(agent), *words]))
+        keys = [key for key in run.settings if (run.agent, key) in telling]
+        words = (f"{as_typed(key)}={run.settings[key]}".replace(" ", "") for key in keys)
+        names.append(" ".join([run.agent, *words]))
     return names
+
+
+def differing_settings(runs: Sequence[RunLog]) -> list[str]:
+    values = {key: value for run in runs for key, value in run.settings.items()}
+    return [key for key, x in values.items() if any(run.settings.get(key, x) != x for run in runs)]
+
+
+def as_typed(key: str) -> str:
+    return key.replace("/", ".").removesuffix(".name")
 
 
 def _read_run(folder: Path) -> RunLog:

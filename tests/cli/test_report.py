@@ -1,11 +1,15 @@
 import csv
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 from scipy import stats
 
+from robotrl.reports.figures import draw_task
+from robotrl.reports.report import _mixed_settings
+from robotrl.reports.runs import RunLog, find_runs, method_names
 from robotrl.reports.statistics import band, interquartile_mean, with_interval
 from support.commands import STAMP, TINY, refusal, result_of, succeed
 from support.console import browser
@@ -74,6 +78,7 @@ def test_seeds_are_grouped_assisted_episodes_stand_apart_and_names_stay_text(tem
 
 def test_what_is_no_run_or_no_place_for_a_report_is_refused(template, tmp_path):
     assert "no metrics.jsonl" in refusal("report", tmp_path)
+    assert "does not exist" in refusal("report", tmp_path / "nope")
     assert "something other than a report" in refusal("report", template, "--out", template)
 
 
@@ -100,3 +105,42 @@ def test_a_run_with_nothing_to_show_is_left_out_unless_it_is_the_only_one(templa
     assert "runs/empty" in succeed("report", tmp_path / "runs", "--out", tmp_path / "a").err
     assert "runs/empty" not in (tmp_path / "a/curves.csv").read_text()
     assert "no episode" in refusal("report", tmp_path / "runs/empty", "--out", tmp_path / "b")
+
+
+def test_a_sweep_inside_a_folder_is_found_and_a_copy_counts_once(template, tmp_path):
+    for name, seed, alone in [("sweep/a", 0, 4), ("sweep/b", 0, 5), ("sweep/backup", 0, 5), ("single", 1, 5)]:
+        with_log(template, tmp_path / "runs" / name, seed, alone)
+    done = succeed("report", tmp_path / "runs", "--out", tmp_path / "out")
+    assert next(csv.DictReader((tmp_path / "out/scores.csv").read_text().splitlines()))["runs"] == "3"
+    assert "backup has the seed, settings and results of" in done.err
+
+
+def test_a_method_is_named_only_by_what_tells_runs_of_one_task_apart():
+    def log(task, network, discount):
+        settings = {"agent/name": "rlpd", "agent/network": network, "agent/discount": discount}
+        return RunLog(Path(), task, 0, settings, "return", {})
+
+    runs = [log("a", "mlp", 0.9), log("a", "simba", 0.9), log("b", "mlp", 0.5)]
+    names = method_names(runs)
+    assert names == [f"rlpd agent.network={network}" for network in ("mlp", "simba", "mlp")]
+    assert _mixed_settings(runs, names) == [
+        "<p>From task to task, rlpd agent.network=mlp differs in agent.discount.</p>"
+    ]
+
+
+def test_a_legend_holds_the_whole_of_a_long_name(template):
+    name = " ".join(f"agent.setting{number}=0.98" for number in range(30))
+    (text,) = draw_task({name: find_runs([template])}, [name]).legends[0].get_texts()
+    assert text.get_text().split() == [*name.split(), "(1)"]
+
+
+def test_a_report_replaces_an_earlier_one_and_nothing_else(template, tmp_path):
+    succeed("report", template, "--out", tmp_path)
+    (figure,) = tmp_path.glob("*.pdf")
+    assert b"/Type3" not in figure.read_bytes()
+    for name in ("2-reach-success.pdf", "1-my-notes.pdf"):
+        (tmp_path / name).touch()
+    succeed("report", template, "--out", tmp_path)
+    assert {path.name for path in tmp_path.glob("*.pdf")} == {figure.name, "1-my-notes.pdf"}
+    (tmp_path / "report.html").write_text("my own")
+    assert "something other than a report" in refusal("report", template, "--out", tmp_path)

@@ -10,7 +10,7 @@ from robotrl.learning.checkpoint import read_checkpoint
 from robotrl.learning.compute import sized_agent
 from robotrl.spec import ObservationSpec
 from support.agents import SPEC
-from support.commands import STAMP, succeed
+from support.commands import STAMP, TINY, succeed
 
 FILMED = dataclasses.replace(SPEC, observations=(ObservationSpec("view", (8, 8, 3), "uint8"),))
 REPEATED = dataclasses.replace(SPEC, action_repeat=2, horizon=500)
@@ -56,3 +56,9 @@ def test_a_run_goes_on_as_it_began(began, later, tmp_path):
     succeed(*train, "steps=8", *(word.format(tmp_path) for word in later))
     folder = tmp_path / later[0].rpartition("/")[2]
     assert read_checkpoint(folder / "checkpoint.safetensors")[1].agent == before
+
+
+def test_a_run_that_ends_in_its_warm_up_says_so(tmp_path):
+    train = ("train", *STAMP, *TINY, f"run={tmp_path}")
+    assert "Updates start after 10 steps" in succeed(*train, "steps=10").err
+    assert "warning" not in succeed(*train, "steps=11").err

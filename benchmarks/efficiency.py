@@ -44,7 +44,7 @@ def score(runs: Path, seeds: list[int] | None, only: list[str] | None) -> str:
     by_task = [
         [
             kept(f"efficiency/score-{task}-{seed}", partial(measure, task, seed))["return_mean"]
-            for seed in seeds or (101, 102, 103)
+            for seed in seeds or range(101, 105)
         ]
         for task in only or FOUR_TASKS
     ]

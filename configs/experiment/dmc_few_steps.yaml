@@ -8,5 +8,4 @@ agent:
   batch_size: 64
   update_ratio: 3
   actor_interval: 3
-  evaluation_penalty: 1.5
 steps: 25000

@@ -31,7 +31,6 @@ OPTIONS = [
     "mrq agent.consistency=cosine",
     "cqn agent.sequence=4",
     "tdmpc2 agent.in_sample=true",
-    "tdmpc2 agent.evaluation_penalty=2",
 ]
 
 

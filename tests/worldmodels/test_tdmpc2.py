@@ -272,12 +272,3 @@ def test_the_model_only_ever_sees_a_rounded_gripper():
     rollout = Rollout(policy, torch.zeros(1, 3))
     almost, whole = (rollout.advance(latent, torch.tensor([[0, 0, grip]]))[0] for grip in (0.7, 1.0))
     torch.testing.assert_close(almost, whole)
-
-
-def test_the_evaluation_penalty_holds_back_only_plans_that_do_not_explore():
-    both = planning_policy("agent.prior_penalty=1", "agent.evaluation_penalty=30")
-    loose, held = (planning_policy(f"agent.prior_penalty={penalty}") for penalty in (1, 11))
-    assert not np.array_equal(step(loose)[0], step(held)[0])
-    for explore in (False, True, False):
-        expected = step(loose if explore else held, explore=explore)[0]
-        np.testing.assert_array_equal(step(both, explore=explore)[0], expected)

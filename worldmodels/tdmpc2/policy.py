@@ -42,7 +42,7 @@ class Rollout:
         if model.termination is not None:
             onward = onward * (model.termination(following).squeeze(-1) <= 0)
         reward = self._doubted(model.bins.decode(model.reward(inputs)), inputs)
-        if self.policy.architecture.prior_penalty or self.policy.architecture.evaluation_penalty:
+        if self.policy.architecture.prior_penalty:
             likeliest = self.policy.prior(state, torch.zeros_like(action))[2]
             reward = reward - dials["prior_penalty"] * (action - likeliest).square().sum(-1)
         return following, reward, onward
@@ -115,10 +115,6 @@ class Tdmpc2Policy(nn.Module):
         following["filled"] = np.ones(envs, bool)
         if explore and phase == UNIFORM:
             return rng.uniform(-1, 1, executed.shape).astype(np.float32), following
-        if self.architecture.evaluation_penalty:
-            # While it trains, the model learns from the plans that fool it. Afterwards they only fail.
-            extra = 0 if explore else self.architecture.evaluation_penalty / self.spec.action_size
-            self.dials["prior_penalty"].fill_(self.architecture.prior_penalty + extra)
         vectors = policy_vector(self.spec, observation, envs)
         actions, planned = np.zeros(executed.shape, np.float32), np.zeros(envs)
         iterations = self.architecture.iterations if phase == PLANNING else 0

@@ -85,8 +85,6 @@ class Tdmpc2Architecture:
     min_std: Fraction = 0.05
     uncertainty_penalty: NonNegative = 0.0
     prior_penalty: NonNegative = 0.0
-    # More of it when not exploring, shared among the action's entries.
-    evaluation_penalty: NonNegative = 0.0
 
     def __post_init__(self) -> None:
         check_shape(self.hidden, self.bins)

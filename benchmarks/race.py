@@ -119,7 +119,7 @@ def in_own_process(python: str, library: str, seed: int, limit_s: float) -> dict
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--peers", default=".venv-peers/bin/python", help="the Python that has both peers")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[100, 101])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[100, 101, 102])
     parser.add_argument("--patience", type=float, default=3.2)
     parser.add_argument("--measure", help=argparse.SUPPRESS)
     arguments = parser.parse_args()

@@ -121,7 +121,8 @@ class Stage:
         def run(*tensors: Tensor) -> list[Tensor]:
             swapped = dict(zip(state, tensors, strict=False))
             given = pytree.tree_unflatten(list(tensors[len(state) :]), structure)
-            results = torch.func.functional_call(caller, swapped, given)
+            # A module that has two names must be swapped once, or the copies would stay in it afterwards.
+            results = torch.func.functional_call(caller, swapped, given, tie_weights=False)
             self._names = [name for name, value in results.items() if value.ndim]
             self._scalars = [name for name, value in results.items() if not value.ndim]
             outputs = [results[name].detach().contiguous() for name in self._names]

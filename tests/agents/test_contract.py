@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from robotrl import registry
+from robotrl.agents import compilers
 from robotrl.learning.compute import arithmetic
 from robotrl.policies.folder import pack_policy, read_policy
 from support.agents import OPTIONS, SPEC, build_agent, copy_of_state, random_batch
@@ -92,3 +93,17 @@ def test_bf16_updates_keep_float32_weights_and_finite_metrics(name):
         metrics = agent.update(random_batch(agent, 0))
     assert metrics["refused_updates"] == 0 and all(value.isfinite() for value in metrics.values())
     assert {parameter.dtype for parameter in agent.parameters()} == {torch.float32}
+
+
+def test_the_traced_update_trains_the_same_tensors_as_the_eager_one(name, monkeypatch):
+    def interpreted(graph, state, inputs):
+        return torch.no_grad()(lambda tensors: list(graph(*state, *tensors)))
+
+    monkeypatch.setattr(compilers, "compile_graph", interpreted)
+    # With demonstrations, a world model would only clone, which is never traced.
+    shown = name == "bc"
+    eager, traced = (build_agent(name, compiled=mode, has_demonstrations=shown) for mode in (False, True))
+    for seed in range(3):
+        for agent in (eager, traced):
+            agent.update(random_batch(agent, seed))
+    torch.testing.assert_close(copy_of_state(traced), copy_of_state(eager), rtol=1e-4, atol=1e-5)

@@ -24,8 +24,8 @@ _SILENCE_S = 2.0
 class TopicPictures(PictureSource):
     """It needs no reconnecting, since ROS finds a publisher again by itself."""
 
-    def __init__(self, source: ImageSource, connect_s: float) -> None:
-        self._source, self._node = source, Node("camera")
+    def __init__(self, source: ImageSource, connect_s: float, python: str | None) -> None:
+        self._source, self._node = source, Node("camera", python)
         # A picture is many packets, and best effort drops all of it when one is lost.
         self._inbox = Inbox(self._node, source.topic, source.type, reliable=None, depth=1)
         self._patience_s = min(connect_s, START_TIMEOUT_S - 1)
@@ -48,7 +48,11 @@ class TopicPictures(PictureSource):
 
 
 def open_task_camera(
-    images: Mapping[str, ImageSource], connect_s: float, name: str, values: Mapping[str, Any]
+    images: Mapping[str, ImageSource],
+    connect_s: float,
+    python: str | None,
+    name: str,
+    values: Mapping[str, Any],
 ) -> Camera:
     """A camera that names a driver is opened as on any robot. Any other is the map's image of its name."""
     if "name" in values:
@@ -59,4 +63,4 @@ def open_task_camera(
             f"or set task.cameras. {choices_hint(name, images)}"
         )
     source = parse_settings(ImageSource, {**to_values(images[name]), **values}, f"task.cameras.{name}")
-    return ThreadedCamera(name, TopicPictures(source, connect_s), source)
+    return ThreadedCamera(name, TopicPictures(source, connect_s, python), source)

@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 
 from robotrl.core.errors import UserError
 from robotrl_hardware.ros2.actions import Action, JointsAction, TwistAction
-from robotrl_hardware.ros2.node import Node, ros_type
+from robotrl_hardware.ros2.messages import new_message, stamp_now
+from robotrl_hardware.ros2.node import Node, Publisher
 from robotrl_hardware.ros2.sources import FIELDS
 
 
@@ -20,7 +21,7 @@ def build_message(
 
     With no `stamp`, the header's is zero.
     """
-    message, numbers = ros_type(type_name)(), np.array(values, np.float64, ndmin=1).tolist()
+    message, numbers = new_message(type_name), np.array(values, np.float64, ndmin=1)
     match type_name:
         case "PoseStamped" | "TwistStamped" | "WrenchStamped" | "Twist":
             paths = ("linear", "angular") if type_name == "Twist" else FIELDS[type_name].values()
@@ -32,13 +33,13 @@ def build_message(
         case "JointTrajectory":
             # The point is due at once. joint_trajectory_controller starts each message from the measured
             # position, so a point in the future would be replaced long before it was reached.
-            point = ros_type("JointTrajectoryPoint")(positions=numbers)
+            point = new_message("JointTrajectoryPoint", positions=numbers)
             message.joint_names, message.points = list(joints), [point]
             return message  # Its stamp stays zero, which means "start now" whatever the robot's clock says.
         case "Float32" | "Float64":
             (message.data,) = numbers
         case _:
-            message.data = numbers
+            message.data = numbers.astype(message.data.dtype)
     if type_name.endswith("Stamped") or type_name == "JointState":
         message.header.frame_id = frame
         if stamp is not None:
@@ -52,7 +53,7 @@ class Outlet:
         self._node, self._action, self._newest = node, action, newest
         self._topic, self._type = action.topic, action.type
         self._joints = tuple(action.range) if isinstance(action, JointsAction) else ()
-        self._publisher = node.publisher(action.topic, action.type)
+        self._publisher = Publisher(node, action.topic, action.type)
 
     def send(self, values: ArrayLike, frame: str = "") -> None:
         if not np.isfinite(values).all():
@@ -62,12 +63,12 @@ class Outlet:
     def trouble(self) -> str | None:
         if self._node.has_rival(self._topic):
             return f"another robotrl process commands {self._topic}. Stop it, or wait if it was just killed"
-        heard = self._publisher.get_subscription_count() and self._node.subscribers(self._topic, self._type)
+        heard = self._publisher.heard and self._node.subscribers(self._topic, self._type)
         return None if heard else f"nothing listens on {self._topic}"
 
     def not_ready(self) -> str | None:
         subscribers = self._node.subscribers(self._topic, self._type)
-        if subscribers and self._publisher.get_subscription_count():
+        if subscribers and self._publisher.heard:
             return None
         if subscribers:
             return f"the subscriber of {self._topic} does not match. Give it volatile QoS with no deadline"
@@ -75,6 +76,6 @@ class Outlet:
 
     def _stamp(self) -> Any:
         if not isinstance(action := self._action, TwistAction):
-            return self._node.stamp()
+            return stamp_now()
         # Never this computer's time. A controller brakes when the stamp is old by the robot's own clock.
         return self._newest[action.stamp_from].header.stamp if action.stamp_from else None

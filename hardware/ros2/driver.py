@@ -60,6 +60,7 @@ class Ros2Driver(ABC):
 
     def sense(self) -> Reading:
         sensors, reset = self._sensors, self._reset
+        self._node.poll()
         sensors.poll()
         failure = None
         if reset and reset.running:
@@ -121,6 +122,7 @@ class Ros2Driver(ABC):
         return bool(self._reset and self._reset.running)
 
     def _not_ready(self) -> Iterator[str | None]:
+        self._node.poll()
         self._sensors.poll()
         self._outcomes.poll()
         yield from self._sensors.not_ready()

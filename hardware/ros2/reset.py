@@ -11,7 +11,7 @@ from robotrl.robots.driver import Values
 from robotrl_controllers.poses import Pose
 from robotrl_hardware.ros2.actions import Reset
 from robotrl_hardware.ros2.names import FULL_TYPE
-from robotrl_hardware.ros2.node import Node, ros_type
+from robotrl_hardware.ros2.node import Node
 from robotrl_hardware.ros2.sensors import Sensors
 from robotrl_hardware.safety.client import GuardClient
 from robotrl_hardware.safety.robot import GuardedArm
@@ -27,9 +27,9 @@ class ResetCall:
 
     def __init__(self, node: Node, reset: Reset, sensors: Sensors) -> None:
         self._node, self._reset, self._sensors = node, reset, sensors
-        self._client = node.services.create_client(ros_type(reset.type), reset.service)
+        self._client = node.open("client", reset.service, reset.type)
         self._started = self._ended = 0
-        self._future: Any = None
+        self._answer: dict[str, Any] | None = None
         self._deadline = self._answered_at = math.inf
 
     @property
@@ -40,10 +40,10 @@ class ResetCall:
         return {"reset_started": np.array(self._started), "reset_ended": np.array(self._ended)}
 
     def not_ready(self) -> str | None:
-        if self._client.service_is_ready():
+        if self._client in self._node.graph.matched:
             return None
         service, wanted = self._reset.service, FULL_TYPE[self._reset.type]
-        types = dict(self._node.ros.get_service_names_and_types()).get(service, [])
+        types = self._node.graph.services.get(service, [])
         if others := [name for name in types if name != wanted]:
             raise UserError(f"{service} is a {others[0]}, but the map says {wanted}. Correct reset.type.")
         return f"nothing serves {service}. {self._node.hint(service)}"
@@ -51,21 +51,23 @@ class ResetCall:
     def start(self, number: int) -> None:
         if number > self._started:
             self._started = number
-            self._future = self._client.call_async(self._client.srv_type.Request())
+            self._answer = None
+            self._node.send("call", self._client, call=number)
             self._deadline, self._answered_at = time.monotonic() + self._reset.timeout_s, math.inf
 
     def poll(self) -> str | None:
         """Call it while `running`. Returns why the reset failed, once."""
         service, now = self._reset.service, time.monotonic()
-        self._node.serve()
+        for answer, _ in self._node.take(self._client):
+            if answer["call"] == self._started:  # and not one that was given up
+                self._answer = answer
         failure = None
-        if not self._future.done():
+        if self._answer is None:
             if now < self._deadline:
                 return None
-            self._client.remove_pending_request(self._future)
             failure = f"{service} did not answer in {self._reset.timeout_s:g} s (reset.timeout_s in the map)"
-        elif self._reset.type == "Trigger" and not (answer := self._future.result()).success:
-            failure = f"{service} failed: {answer.message or 'it gave no reason'}"
+        elif self._reset.type == "Trigger" and not self._answer["success"]:
+            failure = f"{service} failed: {self._answer['message'] or 'it gave no reason'}"
         else:
             self._answered_at = min(self._answered_at, now)
             oldest = min((channel.at for channel in self._sensors.channels.values()), default=now)

@@ -25,10 +25,10 @@ class Sensors:
     def poll(self) -> None:
         self.polled_at = time.monotonic()
         for name, channel in self.channels.items():
-            messages = self._inboxes[name].take()
+            messages = (inbox := self._inboxes[name]).take()
             self.counts[name] += len(messages)
             for message in messages if channel.source.type == "JointState" else messages[-1:]:
-                channel.feed(message, time.monotonic())
+                channel.feed(message, inbox.arrived_at)
                 self.newest[name] = message
 
     def fault(self) -> str | None:

@@ -35,6 +35,8 @@ class Ros2Settings(GuardedRobotSettings):
     map: str | None = None
     # How many seconds the topics and the service of the map may take to appear.
     connect_s: Annotated[float, msgspec.Meta(gt=0, le=100)] = 10.0
+    # ROS's own Python, 3.10 to 3.14. Unset, it is the one that runs the `ros2` command.
+    python: str | None = None
 
     def topic_map(self) -> TopicMap:
         if not self.map:
@@ -63,7 +65,8 @@ class Ros2Settings(GuardedRobotSettings):
         return super().open_read_only()
 
     def open_cameras(self, needs: RobotRequirements, guard: GuardClient) -> Mapping[str, Camera]:
-        return open_cameras(needs.cameras, partial(open_task_camera, self.topic_map().images, self.connect_s))
+        opener = partial(open_task_camera, self.topic_map().images, self.connect_s, self.python)
+        return open_cameras(needs.cameras, opener)
 
     def driver(self, setup: Mapping[str, Any], *, read_only: bool) -> LimitedDriver:
         # Only the guard process needs these, and they load numba.
@@ -78,7 +81,7 @@ class Ros2Settings(GuardedRobotSettings):
         workspace = setup.get("workspace", setup)
         box: Any = workspace and SafetyBox.of(**workspace)
         with ExitStack() as undo:
-            node = undo.enter_context(closing(Node("guard")))
+            node = undo.enter_context(closing(Node("guard", self.python)))
             driver = kind(node, topics, self.limits, self.watchdog.stale_s, box)
             driver.connect(self.connect_s)
             undo.pop_all()

@@ -31,6 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--write-task", type=Path, metavar="FILE", help="write a task calibrated for its workspace, and exit"
     )
+    parser.add_argument("--python", help="ROS's own Python (default: the one that runs the ros2 command)")
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -49,7 +50,7 @@ def run(arguments: argparse.Namespace) -> None:
         return
     with (
         stop_on_signals() as stop,
-        contextlib.closing(Node("sim")) as node,
+        contextlib.closing(Node("sim", arguments.python, "--python ")) as node,
         # It plays a bare robot. The guard is on the side of whoever commands it.
         contextlib.closing(config.task_settings().build(dataclasses.replace(robot, guard=False))) as env,
     ):

@@ -1,6 +1,5 @@
 """A simulated arm task as a ROS 2 robot, on the topics of sim_map.yaml."""
 
-import array
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,8 @@ from robotrl_controllers.poses import Pose
 from robotrl_hardware.ros2.actions import GripperAction, PoseAction
 from robotrl_hardware.ros2.commands import build_message
 from robotrl_hardware.ros2.decoding import Channel
-from robotrl_hardware.ros2.node import Inbox, Node, ros_type
+from robotrl_hardware.ros2.messages import new_message, stamp_now
+from robotrl_hardware.ros2.node import Inbox, Node, Publisher
 from robotrl_hardware.ros2.sources import Source
 from robotrl_hardware.ros2.topic_map import TopicMap
 
@@ -38,18 +38,19 @@ class SimNode:
         self._grips = Inbox(node, gripper.topic, gripper.type, depth=1, reliable=True)
         self._restart()
         sources = {name: source for name, source in topics.observations.items() if name != "gripper"}
-        self._state = {name: node.publisher(s.topic, s.type, reliable=False) for name, s in sources.items()}
+        self._state = {name: Publisher(node, s.topic, s.type, reliable=False) for name, s in sources.items()}
         self._pictures = {
-            name: node.publisher(f"/sim/{name}/image_raw", "Image", reliable=False)
+            name: Publisher(node, f"/sim/{name}/image_raw", "Image", reliable=False)
             for name in self._robot.cameras
         }
-        self._success = node.publisher(topics.success.topic, "Bool")
-        node.services.create_service(ros_type(topics.reset.type), topics.reset.service, self._reset)
+        self._success = Publisher(node, topics.success.topic, "Bool")
+        self._service = node.open("offer", topics.reset.service, topics.reset.type)
 
     def step(self) -> None:
         self._obey()
         self._robot.advance(PERIOD_S)
-        self._node.serve()
+        if self._node.take(self._service):
+            self._node.send("answer", self._service, answer=self._reset())
         state = self._robot.arm.read()
         if state.fault:
             log.info(f"Restarting the scene: {state.fault}.")
@@ -76,13 +77,12 @@ class SimNode:
                 self._target, Gripper.OPEN if message.data > self._half_open else Gripper.CLOSE
             )
 
-    def _reset(self, request: Any, response: Any) -> Any:
+    def _reset(self) -> tuple[bool, str]:
         try:
             self._restart()
-            response.success = True
         except MotionStopped as stop:
-            response.success, response.message = False, str(stop)
-        return response
+            return False, str(stop)
+        return True, ""
 
     def _restart(self) -> None:
         self._env.reset(self._seed)
@@ -92,7 +92,7 @@ class SimNode:
         self._grips.take()
 
     def _publish_state(self, state: ArmState) -> None:
-        sources, stamp = self._topics.observations, self._node.stamp()
+        sources, stamp = self._topics.observations, stamp_now()
         scene, success = self._env.task.observe(self._robot, state.pose)
         joints = (*sources["joints"].joints, *sources["gripper"].joints)
         values: dict[str, Any] = {
@@ -106,15 +106,15 @@ class SimNode:
             message = build_message(sources[name].type, values[name], stamp, _FRAME, joints)
             if name == "joints":
                 # The simulated arm does not report its fingers' speed.
-                message.velocity = [*state.joint_velocities.tolist(), np.nan, np.nan]
+                message.velocity = np.append(state.joint_velocities, [np.nan, np.nan])
             publisher.publish(message)
-        self._success.publish(ros_type("Bool")(data=bool(success)))
+        self._success.publish(new_message("Bool", data=bool(success)))
 
     def _publish_pictures(self) -> None:
         for name, publisher in self._pictures.items():
             image = self._robot.cameras[name].read().image
             height, width, _ = image.shape
-            message = ros_type("Image")(height=height, width=width, step=3 * width, encoding="rgb8")
-            message.header.stamp, message.header.frame_id = self._node.stamp(), name
-            message.data = array.array("B", image.tobytes())
+            message = new_message("Image", height=height, width=width, step=3 * width, encoding="rgb8")
+            message.header.stamp, message.header.frame_id = stamp_now(), name
+            message.data = image.ravel()
             publisher.publish(message)

@@ -110,7 +110,7 @@ class TopicsEnv(RobotProxy):
         step_rad = settings.step_rad if settings.rotation else None
         self._tool = ToolStep(settings.step_m, step_rad, self._slowed_step, to_base=None)
         wanted: dict[str, dict[str, Any]] = {name: {} for name in topics.images if settings.pixels}
-        opener = partial(open_task_camera, topics.images, robot.connect_s)
+        opener = partial(open_task_camera, topics.images, robot.connect_s, robot.python)
         setup = {"workspace": to_values(settings.workspace)}
         super().__init__(robot, setup, settings.rate_hz, lambda guard: open_cameras(wanted, opener))
         try:

@@ -1,4 +1,4 @@
-"""Real rclpy, from .venv-ros2, in a network namespace that has only loopback."""
+"""Real rclpy, in a Python of its own, and in a network namespace that has only loopback."""
 
 import contextlib
 import json
@@ -17,6 +17,7 @@ from support.namespaces import Namespace
 
 ROOT = Path(__file__).resolve().parents[2]
 PYTHON = ROOT / ".venv-ros2" / "bin" / "python"
+NEWEST_PYTHON = ROOT / ".venv-ros2-newest" / "bin" / "python"
 EXAMPLES = ROOT / "examples" / "ros2"
 # The robot and the tests share a busy computer, so only a long silence is a fault.
 PATIENT = {"late_s": 1.0, "silent_s": 10.0, "stale_s": 10.0}
@@ -87,8 +88,12 @@ class Network:
         self._namespace = Namespace()
         self._started = []
         (folder / "fastdds.xml").write_text(_QUICK_DISCOVERY)
+        # robotrl finds ROS's Python by this command, as it does after sourcing an install.
+        (command := folder / "ros-bin" / "ros2").parent.mkdir()
+        command.write_text(f"#!{PYTHON}\n")
+        command.chmod(0o755)
         self._environment = {
-            "PATH": os.environ["PATH"],
+            "PATH": f"{command.parent}:{os.environ['PATH']}",
             "HOME": str(folder),
             # Shared memory would cross the namespace.
             "FASTDDS_BUILTIN_TRANSPORTS": "UDPv4",
@@ -98,7 +103,7 @@ class Network:
 
     def python(self, *words):
         log = self.folder / f"process-{len(self._started)}.log"
-        command = self._namespace.command(PYTHON, "-P", *words)
+        command = self._namespace.command(sys.executable, "-P", *words)
         process = Process(command, log, stdin=subprocess.DEVNULL, env=self._environment, cwd=self.folder)
         self._started.append(process.popen)
         return process
@@ -112,7 +117,7 @@ class Network:
         return process
 
     def peer(self):
-        command = self._namespace.command(PYTHON, "-P", Path(__file__).with_name("ros2_peer.py"))
+        command = self._namespace.command(PYTHON, "-I", Path(__file__).with_name("ros2_peer.py"))
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         self._started.append(subprocess.Popen(command, env=self._environment, **pipes))
         return Peer(self._started[-1])
@@ -129,9 +134,9 @@ class Network:
 
     @contextlib.contextmanager
     def guards(self):
-        """Guard processes that this process starts meanwhile have rclpy, and live in the namespace."""
+        """Guard processes that this process starts meanwhile live in the namespace."""
         with (
-            mock.patch.object(sys, "executable", self._namespace.python(self.folder, PYTHON)),
+            mock.patch.object(sys, "executable", self._namespace.python(self.folder, sys.executable)),
             mock.patch.dict(os.environ, self._environment, clear=True),
         ):
             yield

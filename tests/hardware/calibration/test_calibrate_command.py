@@ -170,7 +170,7 @@ def test_a_ros2_arm_is_calibrated_with_no_publisher(tmp_path):
         peer = network.peer()
         words = ["--robot", "ros2", f"robot.map={network.write_map(topics)}", *ros2.OVERRIDES, "--json"]
         command = ["-P", "-m", "robotrl", "calibrate", *words, "task.reward=topic"]
-        # Meanwhile `sys.executable` has rclpy, and starts in the namespace.
+        # Meanwhile `sys.executable` starts in the namespace.
         with network.guards(), OnTerminal([sys.executable, *command], cwd=tmp_path) as terminal:
             for position in (RESET, LOW, HIGH):
                 guide(terminal, position)

@@ -1,4 +1,4 @@
-"""Image topics are read in the actor's process, so these tests run one that has rclpy."""
+"""Image topics are read in the actor's process, so these tests run one."""
 
 import cv2
 import numpy as np

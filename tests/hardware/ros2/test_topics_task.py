@@ -1,12 +1,17 @@
 """`task=topics` through real rclpy, against a node that plays the robot."""
 
+import contextlib
+import os
 import signal
+import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+from robotrl.core.errors import UserError
 from robotrl.core.protocols import MotionStopped
-from support.ros2 import OVERRIDES, wait_for
+from support.ros2 import NEWEST_PYTHON, OVERRIDES, PYTHON, wait_for
 
 ODOMETRY, TWIST, BOOL = "nav_msgs/msg/Odometry", "geometry_msgs/msg/Twist", "std_msgs/msg/Bool"
 JOINTS, ARRAY = "sensor_msgs/msg/JointState", "std_msgs/msg/Float64MultiArray"
@@ -214,3 +219,54 @@ def test_a_rover_gets_zero_velocity_when_its_actor_is_stopped_and_when_it_is_kil
         actor.popen.send_signal(signal.SIGCONT)
     wait_for(lambda: rover.ends("/cmd_vel")[0] == 0, "the guard's end")
     assert speeds(rover)[-1] == (0, 0)
+
+
+def test_the_ros_side_runs_under_the_newest_python(network, rover):
+    with network.build(TASK, ROVER, python=str(NEWEST_PYTHON)) as env:
+        assert start(env)["odom"] == pytest.approx([0.5, 0, 0])
+        step_until(env, lambda _: speeds(rover)[-1:] == [(0.2, -0.4)])
+        assert relay(NEWEST_PYTHON, network)
+    wait_for(lambda: speeds(rover)[-1] == (0, 0), "zero velocity")
+
+
+def test_ros_python_has_no_robotrl():
+    probe = "import importlib.util as u, sys, numpy as n\n"
+    probe += "print(u.find_spec('robotrl'), sys.version[:4], n.__version__[0])"
+    found = [subprocess.check_output([p, "-I", "-c", probe], text=True) for p in (PYTHON, NEWEST_PYTHON)]
+    assert found == ["None 3.10 1\n", "None 3.14 2\n"]
+
+
+def relay(python, network):
+    """The id of the process that speaks to ROS for this network's guard."""
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            words = (process / "cmdline").read_text()
+            ours = f"HOME={network.folder}\0" in (process / "environ").read_text()
+            if ours and words.startswith(str(python)) and "robotrl_guard_" in words:
+                return int(process.name)
+
+
+def test_commands_that_a_paused_ros_side_missed_are_not_sent_late(network, rover):
+    with network.build(TASK, ROVER) as env:
+        start(env)
+        wait_for(lambda: speeds(rover), "the first stop")
+        os.kill(paused := relay(PYTHON, network), signal.SIGSTOP)
+        try:
+            for _ in range(5):
+                env.step(np.ones(2))
+            env.interlock.hold()
+            wait_for(env.interlock.blocked, "stale topics")
+            before = len(speeds(rover))
+        finally:
+            os.kill(paused, signal.SIGCONT)
+        wait_for(lambda: len(speeds(rover)) > before, "the stop")
+        assert set(speeds(rover)) == {(0, 0)}
+
+
+def test_the_end_of_the_ros_side_ends_the_run_with_a_message(network, rover):
+    with network.build(TASK, ROVER) as env:
+        start(env)
+        os.kill(relay(PYTHON, network), signal.SIGKILL)
+        assert "speaks to ROS 2 has ended" in step_until(env, lambda result: result.fault).fault
+        with pytest.raises(UserError, match="speaks to ROS 2 has ended"):
+            env.interlock.blocked()

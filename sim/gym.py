@@ -1,4 +1,4 @@
-"""Any Gymnasium env with Box actions, as a task."""
+"""Any Gymnasium env, as a task."""
 
 import importlib
 import math
@@ -6,22 +6,25 @@ import sys
 import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
 import gymnasium
 import numpy as np
-from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 
 from robotrl.config.settings import PositiveCount
 from robotrl.core.arrays import Misfit, exact_array
 from robotrl.core.errors import UserError, choices_hint
+from robotrl.core.goals import ACHIEVED, DESIRED
 from robotrl.core.protocols import StepResult
-from robotrl.core.specs import REWARD_TERM, Array, Observation, ObservationSpec, TaskSpec, flatten_keys
+from robotrl.core.specs import REWARD_TERM, Array, Observation, ObservationSpec, TaskSpec
+from robotrl.core.structures import named_parts
 from robotrl.envs.gaps import Gaps
 from robotrl.robots.protocols import RobotSettings
+from robotrl_sim.gym_goals import goal_reward
+from robotrl_sim.gym_spaces import Reading, action_space, read_action, read_observation
 from robotrl_sim.rendering import prepare_gl
 
 _STEP_PARTS = ("observation", "reward", "terminated", "truncated", "info")
@@ -49,7 +52,7 @@ def require_simulator(task: str, robot: RobotSettings) -> None:
 
 @dataclass(frozen=True)
 class GymSettings:
-    """Any Gymnasium env with continuous actions."""
+    """Any Gymnasium env."""
 
     # A registered Gymnasium id, or MODULE:ID to import that module first.
     id: str
@@ -59,6 +62,8 @@ class GymSettings:
     action_repeat: PositiveCount = 1
     # Keys of a Dict observation that only critics see.
     privileged: tuple[str, ...] = ()
+    # By key, how an observation is read, if not as its shape suggests: as numbers, or as a picture's axes.
+    read: dict[str, Reading] = field(default_factory=dict)
     # Keys of a step's `info` that are terms of its reward, for a curriculum.
     reward_terms: tuple[str, ...] = ()
     # Ways in which the simulator is made to differ, as a real robot would.
@@ -92,18 +97,25 @@ class GymEnv:
         self._env, self._made_by = env, made_by
         registered = env.spec
         self._name = registered.id if registered else type(env.unwrapped).__name__
-        actions = self._actions = _checked_actions(self._name, env.action_space)
+        actions, leaves = read_action(self._name, space := action_space(env))
+        plain = isinstance(space, gymnasium.spaces.Box) and "float" in leaves[0].dtype
+        self._box = space if isinstance(space, gymnasium.spaces.Box) and plain else None
         limit = registered.max_episode_steps if registered else None
         period_s = env.unwrapped.dt if isinstance(env.unwrapped, _Timed) else None
-        sensed = _describe(self._name, env.observation_space, made_by.privileged if made_by else ())
-        self._terms = tuple(dict.fromkeys(made_by.reward_terms)) if made_by else ()
+        given = made_by or GymSettings(self._name)
+        sensed = read_observation(self._name, env.observation_space, given.privileged, given.read)
+        goals = {entry.key: entry.size for entry in sensed if entry.role == "policy" and not entry.is_image}
+        self._terms = tuple(dict.fromkeys(given.reward_terms))
         logged = (ObservationSpec(REWARD_TERM + term, (), role="logged") for term in self._terms)
-        self.spec = TaskSpec(
-            name=f"gym/{self._name}",
-            observations=(*sensed, *logged),
-            action_low=tuple(actions.low.astype(np.float32).ravel().tolist()),
-            action_high=tuple(actions.high.astype(np.float32).ravel().tolist()),
-            action_shape=None if len(actions.shape) == 1 else tuple(map(int, actions.shape)),
+        self.spec = TaskSpec.of(
+            f"gym/{self._name}",
+            (*sensed, *logged),
+            actions,
+            action_shape=leaves[0].shape if plain and len(leaves[0].shape) != 1 else None,
+            action_leaves=() if plain else leaves,
+            goal_reward=goal_reward(self._name, env)
+            if goals.get(ACHIEVED, -1) == goals.get(DESIRED)
+            else None,
             rate_hz=round(1 / period_s, 6) if isinstance(period_s, float) and period_s > 0 else None,
             action_repeat=action_repeat,
             horizon=-(-limit // action_repeat) if limit else None,
@@ -151,26 +163,25 @@ class GymEnv:
         )
 
     def step(self, action: Array) -> StepResult:
-        space, total, steps = self._actions, 0.0, 0
-        # Rounding the bounds to float32 may have widened them.
-        given = np.minimum(np.maximum(action.astype(space.dtype).reshape(space.shape), space.low), space.high)
+        total, steps = 0.0, 0
         terminated = truncated = False
         terms = [0.0] * len(self._terms)
         takeovers = []
         while steps < self.spec.action_repeat and not (terminated or truncated):
             with _blaming(self._name):
-                answer = self._env.step(given.copy())
+                answer = self._env.step(self._for_env(action))
             raw, reward, terminated, truncated, info = self._unpack(answer, "step", _STEP_PARTS)
-            total += float(self._array("a reward", reward, (), "float64"))
+            total += self._number("a reward", reward)
             terms = [so_far + self._term(key, info) for key, so_far in zip(self._terms, terms, strict=True)]
             if (takeover := self._takeover(info)) is not None:
                 takeovers.append(takeover)
             steps += 1
         executed = None
         if takeovers:
-            # A decision stores one action, so it gets the mean of those that its steps executed.
-            executed = np.mean([*takeovers, *[given] * (steps - len(takeovers))], axis=0)
-            executed = executed.astype(np.float32).ravel()
+            # A decision stores one action: the mean of those that its steps executed, and the last choices.
+            executed = np.mean([*takeovers, *[action] * (steps - len(takeovers))], axis=0).astype(np.float32)
+            choices = list(self.spec.action.categorical)
+            executed[choices] = takeovers[-1][choices]
         return StepResult(
             self._observe(raw, terms),
             total,
@@ -203,12 +214,18 @@ class GymEnv:
             if not self._flag(info, "is_intervention"):
                 return None
             key = "action_intervention" if "action_intervention" in info else "teleop_action"
-        space = self._actions
-        action = self._array(f"the takeover's action info[{key!r}]", info.get(key), space.shape, "float64")
+        with self._fitting(f"the takeover's action info[{key!r}]", "as its action space says"):
+            action = self.spec.from_env(info.get(key))
         if not np.isfinite(action).all():
             raise UserError(f"{self._name} returned an info[{key!r}] that is not finite. Fix the env.")
         # HIL-SERL reports an action before its env clips it.
-        return np.clip(action, space.low, space.high)
+        return np.clip(action, *self.spec.action.bounds)
+
+    def _for_env(self, action: Array) -> Any:
+        if not (box := self._box):
+            return self.spec.for_env(action)
+        # Rounding the bounds to float32 may have widened them.
+        return np.minimum(np.maximum(action.astype(box.dtype).reshape(box.shape), box.low), box.high)
 
     def _success(self, info: Mapping[str, Any]) -> bool | None:
         own = next((self._flag(info, key) for key in _SUCCESS_KEYS if key in info), None)
@@ -218,30 +235,35 @@ class GymEnv:
 
     def _flag(self, info: Mapping[str, Any], key: str) -> bool | None:
         value = info.get(key)
-        return None if value is None else bool(self._array(f"the flag {key}", value, (), "float64"))
+        return None if value is None else bool(self._number(f"the flag {key}", value))
 
     def _term(self, key: str, info: Mapping[str, Any]) -> float:
         if key not in info:
             hint = choices_hint(key, map(str, info)) if info else "Its info is empty, so leave that out."
             raise UserError(f"task.reward_terms names {key}, which is not in {self._name}'s info. {hint}")
-        return float(self._array(f"the reward term {key}", info[key], (), "float64"))
+        return self._number(f"the reward term {key}", info[key])
 
     def _observe(self, raw: Any, terms: list[float]) -> Observation:
-        values = flatten_keys(raw) if isinstance(raw, Mapping) else {"state": raw}
-        values |= {REWARD_TERM + key: value for key, value in zip(self._terms, terms, strict=True)}
-        return {
-            entry.key: self._array(
-                f"the observation {entry.key}", values.get(entry.key), entry.shape, entry.dtype
-            )
-            for entry in self.spec.observations
-        }
+        values = named_parts(raw) | {REWARD_TERM + k: x for k, x in zip(self._terms, terms, strict=True)}
+        observation = {}
+        for entry in self.spec.observations:
+            shape = entry.layout.shape if entry.layout else entry.shape if entry.one_hot_from is None else ()
+            kind = "" if entry.layout else entry.dtype
+            wanted = f"{kind}{list(shape)}, as its space says" if shape else "one number"
+            with self._fitting(f"the observation {entry.key}", wanted):
+                # A copy, since an env may write into the same array on its next step.
+                observation[entry.key] = entry.stored(values.get(entry.key))
+        return observation
 
-    def _array(self, what: str, value: Any, shape: tuple[int, ...], dtype: str) -> Array:
-        """A copy, since an env may write into the same array on its next step."""
+    def _number(self, what: str, value: Any) -> float:
+        with self._fitting(what, "one number"):
+            return float(exact_array(value, (), "float64"))
+
+    @contextmanager
+    def _fitting(self, what: str, wanted: str) -> Iterator[None]:
         try:
-            return exact_array(value, shape, dtype)
+            yield
         except Misfit as misfit:
-            wanted = f"{dtype}{list(shape)}, as its space says" if shape else "one number"
             raise UserError(
                 f"{self._name} returned {misfit.found} for {what}, which must be {wanted}. "
                 f"Fix the env: {misfit.cure}."
@@ -271,36 +293,6 @@ def _plain(value: Any) -> bool:
     if isinstance(value, list | tuple | dict):
         return all(map(_plain, value.values() if isinstance(value, dict) else value))
     return type(value) in (bool, int, str, type(None)) or (type(value) is float and math.isfinite(value))
-
-
-def _checked_actions(name: str, space: spaces.Space[Any]) -> spaces.Box:
-    if not isinstance(space, spaces.Box) or space.dtype is None or space.dtype.kind != "f":
-        raise UserError(
-            f"{name} has the action space {space}, but robotrl needs continuous actions (a Box of floats), "
-            "not discrete ones. Choose a continuous env, such as Pendulum-v1."
-        )
-    if not space.is_bounded():
-        raise UserError(f"{name} has unbounded actions. Give its Box finite `low` and `high`.")
-    return space
-
-
-def _describe(
-    name: str, space: spaces.Space[Any], privileged: tuple[str, ...]
-) -> tuple[ObservationSpec, ...]:
-    parts: dict[str, Any] = flatten_keys(space) if isinstance(space, spaces.Dict) else {"state": space}
-    for key, part in parts.items():
-        if not isinstance(part, spaces.Box | spaces.Discrete | spaces.MultiBinary | spaces.MultiDiscrete):
-            raise UserError(
-                f"{name} observes {key} as {part}, but robotrl needs a Box or a Dict of them. "
-                "Wrap the env in gymnasium.wrappers.FlattenObservation."
-            )
-    for key in privileged:
-        if key not in parts:
-            raise UserError(
-                f"task.privileged names {key}, which {name} does not observe. {choices_hint(key, parts)}"
-            )
-    entries = (ObservationSpec(key, tuple(map(int, p.shape)), p.dtype.name) for key, p in parts.items())
-    return tuple(replace(entry, role="privileged") if entry.key in privileged else entry for entry in entries)
 
 
 @contextmanager

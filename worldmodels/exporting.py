@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from robotrl.core.errors import UserError
 from robotrl.export import program as ops
+from robotrl.export.choices import chosen_action, chosen_logits, coded_action
 from robotrl.export.exportable import Exportable, action_mean, array, linear, normalised
 from robotrl.export.program import Node
 from robotrl.nn.networks import LAYER_NORM_EPSILON
@@ -47,16 +48,17 @@ def describe_dreamer(policy: DreamerPolicy) -> Exportable:
     spec, rssm, encoder = policy.spec, policy.rssm, policy.encoder
     assert encoder.vectors is not None
     before = ops.memory(rssm.size)
-    deter = _core(policy, before[: rssm.deter_size], before[rssm.deter_size :], ops.executed_action(spec))
+    executed = coded_action(ops.executed_action(spec), spec.action)
+    deter = _core(policy, before[: rssm.deter_size], before[rssm.deter_size :], executed)
     squashed = ops.activate(normalised(ops.observation(spec), encoder.normaliser), "symlog")
     both = ops.concat(deter, _layers(squashed, encoder.vectors.hidden))
     logits = linear(_layers(both, rssm.posterior.hidden), rssm.posterior.head)
     latent = ops.concat(deter, ops.choose(logits, policy.architecture.variables))
-    action = action_mean(_layers(latent, policy.actor.hidden), policy.actor.head)
+    action = chosen_action(_layers(latent, policy.actor.hidden), policy.actor.head, spec.action)
 
     def reference(obs: Tensor, latent: Tensor, executed: Tensor) -> tuple[Tensor, Tensor]:
         latent, logits = rssm.observe(latent, executed, latent.new_ones(len(obs), 1), encoder(obs, {}), None)
-        return torch.cat([logits, policy.actor(latent).chunk(2, dim=-1)[0]], dim=-1), latent
+        return torch.cat([logits, chosen_logits(policy.actor(latent), spec.action)], dim=-1), latent
 
     return Exportable(ops.Program(spec, action, latent), reference)
 

@@ -1,2 +1,2 @@
-# Any Gymnasium env with Box actions: task.id=Pendulum-v1, or task.id=module:Id for your own.
+# Any Gymnasium env: task.id=Pendulum-v1, or task.id=module:Id for your own.
 name: gym

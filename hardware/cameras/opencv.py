@@ -39,6 +39,8 @@ class OpenCvSettings(CameraSettings):
     resolution: Size | None = None
     # The frames a second to ask of a device. None keeps the device's own.
     rate_hz: Positive | None = None
+    # Ask a device for MJPEG, where it has that. Two uncompressed webcams do not fit on one USB bus.
+    mjpeg: bool = True
     # Start a file again at its end.
     loop: bool = False
 
@@ -92,9 +94,13 @@ class _Device(_Video):
             "you may open it (on Linux, `sudo usermod -aG video $USER` and log in again)."
         )
         self._source, self._resolution, self._rate_hz = source, settings.resolution, settings.rate_hz
+        self._mjpeg = settings.mjpeg
 
     def connect(self) -> None:
         self._open(self._source, _DEVICE_BACKEND)
+        # First, since the format decides which sizes and rates there are.
+        if self._mjpeg:
+            self._video.set(cv2.CAP_PROP_FOURCC, cv2.VideoWriter.fourcc(*"MJPG"))
         if self._resolution:
             self._video.set(cv2.CAP_PROP_FRAME_WIDTH, self._resolution[1])
             self._video.set(cv2.CAP_PROP_FRAME_HEIGHT, self._resolution[0])

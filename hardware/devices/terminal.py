@@ -126,9 +126,9 @@ class Terminal:
         termios.tcflush(descriptor, termios.TCIFLUSH)
 
     def _read(self, descriptor: int) -> str:
-        waiting = select.poll()
-        waiting.register(descriptor, select.POLLIN)
-        return os.read(descriptor, 4096).decode("latin-1") if waiting.poll(WAIT_MS) else ""
+        # Not poll, which on macOS does not take a terminal.
+        waiting = select.select([descriptor], [], [], WAIT_MS / 1000)[0]
+        return os.read(descriptor, 4096).decode("latin-1") if waiting else ""
 
     def _split(self, typed: str, now: float) -> list[str]:
         if typed:

@@ -1,32 +1,27 @@
 """ROS 2 bags as episodes of `task=topics`, resampled to the control rate. It needs no ROS."""
 
-from collections import Counter
 from collections.abc import Iterator
 from itertools import chain, groupby
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-from rosbags.rosbag2 import Reader
-from rosbags.typesys import Stores, get_typestore
 
 from robotrl.config.compose import compose
 from robotrl.config.settings import to_values
-from robotrl.core.errors import UserError, choices_hint
+from robotrl.core.errors import UserError
 from robotrl.core.logging import log
 from robotrl.core.specs import Array
-from robotrl.datasets.source import WHERE, ColumnMap, Request, Row, Task, unreadable
+from robotrl.datasets.source import WHERE, ColumnMap, Request, Row, Task
 from robotrl_hardware.cameras.framing import crop_and_resize
 from robotrl_hardware.ros2.bag_commands import Command
+from robotrl_hardware.ros2.bag_files import NANOSECONDS, Bag, Message, bags_in
 from robotrl_hardware.ros2.decoding import BadMessage, Channel
 from robotrl_hardware.ros2.images import decode_image
-from robotrl_hardware.ros2.names import FULL_TYPE
 from robotrl_hardware.ros2.topic_map import TopicMap, read_map
 from robotrl_hardware.ros2.topics_task import TopicsSettings, action_parts, describe_topics
 
 # An observation that is older than this, unless its entry says otherwise, ends the episode.
 STALE_S = 1.0
-_NANOSECONDS = 10**9
 
 
 class BagSource:
@@ -42,8 +37,9 @@ class BagSource:
                 "a bag becomes task=topics, whose map needs an action. Give only task.* settings."
             )
         self._settings: TopicsSettings = config.task_settings()
-        inside = sorted(path.parent for path in request.path.glob("*/metadata.yaml"))
-        self._bags = inside if inside and not (request.path / "metadata.yaml").exists() else [request.path]
+        stamped = [source.topic for source in topics.observations.values() if source.stamped]
+        clock = next(iter(stamped or [source.topic for source in topics.images.values()]), None)
+        self._bags = [Bag(path, clock, partial=request.partial) for path in bags_in(request.path)]
         if (first := next(self.rows(), None)) is None:
             raise UserError(
                 f"in {request.path}, no command comes while every observation is fresh. Check the map."
@@ -56,11 +52,15 @@ class BagSource:
         self.map = ColumnMap({name: f"observation/{name}" for name in names}, "action", **singles)
 
     def rows(self, *, images: bool = True) -> Iterator[Row]:
-        clipped = 0
-        for path in self._bags:
-            resampler = _Resampler(path, self._topics, self._settings)
+        clipped = stale = 0
+        for bag in self._bags:
+            resampler = _Resampler(bag, self._topics, self._settings)
             yield from resampler.rows()
-            clipped += resampler.clipped
+            clipped, stale = clipped + resampler.clipped, stale + resampler.unused
+        if stale:
+            log.warning(
+                f"warning: {stale:,} steps with a command are left out, for want of a fresh observation"
+            )
         if clipped:
             log.warning(
                 f"warning: {clipped:,} commands were larger than an action of 1, and were clipped to that"
@@ -70,9 +70,9 @@ class BagSource:
 class _Resampler:
     """A step sees the newest messages at its tick. Its action is the last command before the next tick."""
 
-    def __init__(self, path: Path, topics: TopicMap, settings: TopicsSettings) -> None:
-        self._path, self._topics = path, topics
-        self._period = round(_NANOSECONDS / settings.rate_hz)
+    def __init__(self, bag: Bag, topics: TopicMap, settings: TopicsSettings) -> None:
+        self._bag, self._path, self._topics = bag, bag.path, topics
+        self._period = round(NANOSECONDS / settings.rate_hz)
         self._channels = {name: Channel(source) for name, source in topics.observations.items()}
         self._reward = Channel(topics.reward.source()) if topics.reward else None
         self._cameras = topics.images if settings.pixels else {}
@@ -85,7 +85,7 @@ class _Resampler:
         self._heard: set[str] = set()  # the commands and true outcomes of this step
         self._before: dict[str, Any] | None = None
         self._measured: dict[str, dict[str, Array]] = {}
-        self._running, self._episodes, self.clipped = False, 0, 0
+        self._running, self._episodes, self.clipped, self.unused = False, 0, 0, 0
 
     def rows(self) -> Iterator[Row]:
         tick = None
@@ -95,13 +95,13 @@ class _Resampler:
             tick = at if tick is None else tick
             # A command that is sent on a tick belongs to the step that begins there.
             while at > tick or (at == tick and topic in self._commands):
-                yield from self._tick(tick / _NANOSECONDS)
+                yield from self._tick(tick / NANOSECONDS)
                 # Across a long silence there is nothing to resample.
                 tick += self._period * (1 if self._before else max(1, (at - tick) // self._period))
-            self._take(topic, at / _NANOSECONDS, message)
+            self._take(topic, at / NANOSECONDS, message)
             last = at
         if tick is not None and (tick == last or self._heard & set(self._outcomes.values())):
-            yield from self._tick(tick / _NANOSECONDS)
+            yield from self._tick(tick / NANOSECONDS)
         if self._running and self._before:
             yield self._before
 
@@ -113,7 +113,7 @@ class _Resampler:
             name: (message, at) for name, source in self._cameras.items() if source.topic == topic
         }
         if topic in self._commands:
-            self._commands[topic].feed(message, at)
+            self._commands[topic].feed(message, at, {name: c.fields for name, c in self._channels.items()})
         if topic in self._commands or (topic in self._outcomes.values() and message.data):
             self._heard.add(topic)
 
@@ -123,6 +123,7 @@ class _Resampler:
         before, row = self._before, self._observe(now)
         if not self._running and before and row and heard & self._commands.keys() and not (won or lost):
             self._running, self._episodes = True, self._episodes + 1
+        self.unused += bool(heard & self._commands.keys()) and not (before and row) and bool(self._episodes)
         for own in filter(None, (before, row)):
             own["episode"] = f"{self._path}, {self._episodes}"
         if self._running and before and not row:
@@ -137,7 +138,7 @@ class _Resampler:
                 yield dict(row)
         self._running &= bool(row) and not (won or lost)
         for command in self._commands.values():
-            command.begin_step(continues=self._running)
+            command.begin_step(now, continues=self._running)
         self._before, self._measured = row, {name: channel.fields for name, channel in self._channels.items()}
 
     def _action(self, since: float) -> Array:
@@ -169,40 +170,14 @@ class _Resampler:
                 raise UserError(f"in {self._path}, {source.topic} {bad}.") from None
         return row | {"time": now, WHERE: f"{self._path}, at {now:.3f} s"}
 
-    def _messages(self) -> Iterator[tuple[str, int, Any]]:
-        topics, store = self._topics, get_typestore(Stores.LATEST)
+    def _messages(self) -> Iterator[Message]:
+        topics = self._topics
         entries: list[Any] = [
             *topics.observations.values(),
             *self._cameras.values(),
             *topics.actions.values(),
         ]
         required = {entry.topic: entry.type for entry in (*entries, *filter(None, [topics.reward]))}
-        types, read = required | dict.fromkeys(self._outcomes.values(), "Bool"), Counter[str]()
-        try:
-            with Reader(self._path) as bag:
-                connections, stated = self._connections(bag, types, required), Counter[str]()
-                for connection in connections:
-                    stated[connection.topic] += connection.msgcount
-                for connection, at, raw in bag.messages(connections):
-                    read[connection.topic] += 1
-                    yield connection.topic, at, store.deserialize_cdr(raw, connection.msgtype)
-        except UserError:
-            raise
-        except Exception as error:  # rosbags passes on whatever its storage and its decoders raise.
-            raise unreadable(self._path, error) from None
-        # rosbags can give fewer than there are, and no error.
-        for topic in (topic for topic in stated if stated[topic] != read[topic]):
-            raise unreadable(self._path, f"{topic} has {read[topic]:,} of its {stated[topic]:,} messages")
-        for channel in (channel for channel in self._channels.values() if not channel.fields):
+        yield from self._bag.messages(required | dict.fromkeys(self._outcomes.values(), "Bool"), required)
+        for channel in (c for c in self._channels.values() if not (c.fields or self._bag.is_lost)):
             raise UserError(f"in {self._path}, {channel.source.topic} {channel.problem or 'is empty'}.")
-
-    def _connections(self, bag: Reader, types: dict[str, str], required: dict[str, str]) -> list[Any]:
-        recorded = {connection.topic: connection.msgtype for connection in bag.connections}
-        for topic, kind in types.items():
-            if topic in required and topic not in recorded:
-                raise UserError(f"{self._path} has no topic {topic}. {choices_hint(topic, recorded)}")
-            if recorded.get(topic, FULL_TYPE[kind]) != FULL_TYPE[kind]:
-                raise UserError(
-                    f"in {self._path}, {topic} is a {recorded[topic]}, not a {kind}. Fix the map."
-                )
-        return [connection for connection in bag.connections if connection.topic in types]

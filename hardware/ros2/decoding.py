@@ -14,6 +14,8 @@ from robotrl_hardware.ros2.sources import FIELDS, Source
 
 # Observations are float32, in which anything larger is infinite.
 _LARGEST = float(np.finfo(np.float32).max)
+# Drivers that do not measure these send NaN.
+_OPTIONAL = ("velocity", "effort")
 
 
 class BadMessage(Exception):
@@ -43,7 +45,11 @@ class Channel:
                 }
             for name, value in fields.items():
                 if not (np.abs(value) <= _LARGEST).all():
-                    raise BadMessage(f"sent a value that is not finite in its {name}")
+                    others = ", ".join(field for field in fields if field != name)
+                    cure = f". If it has none, give its entry `fields: [{others}]`" * (
+                        name in _OPTIONAL and bool(others)
+                    )
+                    raise BadMessage(f"sent a value that is not finite in its {name}{cure}")
                 if self.fields and len(value) != len(self.fields[name]):
                     raise BadMessage(f"changed from {len(self.fields[name])} values to {len(value)}")
             # Joints have no frame, and each of their publishers writes what it likes there.

@@ -90,6 +90,7 @@ class GuardClient:
         self._reader.start()
         try:
             self._requests.sendall(framed(opening))
+            self._requests.setblocking(False)
             if not self._wait(lambda: self._latest is not None, _OPEN_TIMEOUT_S):
                 raise UserError(
                     self._gone or f"the robot did not open in {_OPEN_TIMEOUT_S:g} s. Check its connection."
@@ -192,7 +193,7 @@ class GuardClient:
         with contextlib.suppress(BlockingIOError, ConnectionError):
             # One call keeps a request whole, even if a signal handler sends another meanwhile. If only a
             # part fits, nothing after it could be read, so the guard is told to hold and end.
-            if self._requests.fileno() >= 0 and self._requests.send(frame, socket.MSG_DONTWAIT) < len(frame):
+            if self._requests.fileno() >= 0 and self._requests.send(frame) < len(frame):
                 self._requests.shutdown(socket.SHUT_WR)
 
     def _send_and_wait(self, request: messages.Request) -> bool:

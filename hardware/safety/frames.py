@@ -15,6 +15,7 @@ class FrameSender:
     def __init__(self, connection: socket.socket) -> None:
         self._connection = connection
         self._unsent = bytearray()
+        connection.setblocking(False)
 
     def send(self, payload: bytes) -> None:
         self._unsent += framed(payload)
@@ -24,7 +25,7 @@ class FrameSender:
         """Whether everything has gone out. It has not while the reader is stopped, or dead."""
         try:
             while self._unsent:
-                del self._unsent[: self._connection.send(self._unsent, socket.MSG_DONTWAIT)]
+                del self._unsent[: self._connection.send(self._unsent)]
         except (BlockingIOError, ConnectionError):
             return False
         return True

@@ -16,6 +16,11 @@ from robotrl_hardware.so101.emulator import STEP_S, EmulatedArm
 _LONGEST_ADVANCE_S = 0.1
 
 
+def _is_terminal(path: Path) -> bool:
+    """Linux has /dev/pts/3, and macOS /dev/ttys003."""
+    return path.parent.name == "pts" or path.name.startswith("ttys")
+
+
 class EmulatedPorts:
     """Each arm's port is a link named after it, which outlasts unplugging as a udev link does.
 
@@ -29,7 +34,7 @@ class EmulatedPorts:
         self._ends: dict[str, tuple[int, int]] = {}
         self._closing = threading.Event()
         for path in self.paths.values():
-            if os.path.lexists(path) and not (path.is_symlink() and path.readlink().parent.name == "pts"):
+            if os.path.lexists(path) and not (path.is_symlink() and _is_terminal(path.readlink())):
                 raise UserError(f"{path} exists, and is no emulated port. Choose another folder.")
         for name in arms:
             self.plug(name)

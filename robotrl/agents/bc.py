@@ -20,7 +20,10 @@ from robotrl.policies.mlp import MlpPolicy
 
 
 def actor_loss(mode: Tensor, action: Tensor) -> Tensor:
-    """L = mean |pi(s) - a|^2: the likelihood of the expert's action under a Gaussian of fixed deviation."""
+    """L = mean |pi(s) - a|^2: the likelihood of the expert's action under a Gaussian of fixed deviation.
+
+    For a categorical part it is the Brier score of its probabilities.
+    """
     return (mode - action).square().sum(-1).mean()
 
 
@@ -41,13 +44,14 @@ class BcSettings(ModelFreeSettings):
 
     FIXED = ("layer_norm", "action_history", *ModelFreeSettings.FIXED)
     NEEDS_REWARDS = False
+    MAKES_CHOICES = True
 
     def build(self, setup: Setup) -> "Bc":
         if not setup.has_demonstrations:
             raise UserError(
                 "agent=bc learns only from demonstrations. Run `robotrl record`, and set demos=DIR."
             )
-        policy = self.mlp_policy(setup.spec, self.layer_norm, action_history=self.action_history)
+        policy = self.mlp_policy(setup.spec, self.layer_norm, True, action_history=self.action_history)
         return Bc(self, setup, policy).to(setup.device)
 
 
@@ -83,6 +87,6 @@ class Bc(Agent):
         states = torch.stack(
             [view.state[:, 0] for view in self.images.views(batch, self.images.encoded(batch))]
         )
-        loss = actor_loss(self.policy.mode(states), batch.actions[:, 0])
+        loss = actor_loss(self.policy.mode(states), self.policy.coded(batch.actions[:, 0]))
         self.adam.minimise(loss)
         return {"cloning_loss": loss, "refused_updates": self.adam.refused}

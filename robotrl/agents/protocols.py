@@ -64,6 +64,8 @@ class AgentSettings:
     NEEDS_REWARDS: ClassVar[bool] = True
     # Whether it starts at the behaviour of a task's base policy. Any other agent would start at random.
     LEARNS_ON_A_BASE: ClassVar[bool] = False
+    # Whether it takes categorical actions. Any other agent would take a choice's number for a quantity.
+    MAKES_CHOICES: ClassVar[bool] = False
     update_ratio: float
 
     def defaults(self, context: RunContext) -> dict[str, Any]:

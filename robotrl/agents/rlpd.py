@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor, nn
 
+from robotrl.agents.choice_entropy import ChoiceTemperature
 from robotrl.agents.force_cost import ForceConstraint
 from robotrl.agents.goal_prediction import GoalPredictor
 from robotrl.agents.imitation import Imitation
@@ -28,6 +29,7 @@ from robotrl.nn.networks import Network
 from robotrl.nn.optimiser import Adam, polyak_update
 from robotrl.nn.value_losses import HlGauss, Squared
 from robotrl.policies.based import ProposalPolicy, ResidualPolicy
+from robotrl.policies.choice import ChoicePolicy
 from robotrl.policies.mlp import MlpPolicy
 
 if TYPE_CHECKING:
@@ -79,6 +81,7 @@ class Parts:
     force: ForceConstraint | None = None
     imitation: Imitation | None = None
     recovery: Recovery | None = None
+    choices: ChoiceTemperature | None = None
 
 
 class Rlpd(OffPolicyAgent):
@@ -108,6 +111,7 @@ class Rlpd(OffPolicyAgent):
         self.settings, self.critic, self.value_loss = settings, critic, value_loss
         self.masks, self.actor_masks, self.goal = parts.critic_masks, parts.actor_masks, parts.goal
         self.force, self.imitation, self.recovery = parts.force, parts.imitation, parts.recovery
+        self.choices = parts.choices
         if settings.exploration == "smooth":
             self.pin_exploration(lambda: settings.exploration_std, policy.network)
         self.normalise_rewards, self.standardise = settings.normalise_rewards, settings.normalise_observations
@@ -136,6 +140,8 @@ class Rlpd(OffPolicyAgent):
 
     def update(self, batch: Batch) -> Metrics:
         settings, draws = self.settings, {}
+        if self.choices:
+            batch = batch._replace(actions=self.policy.coded(batch.actions))
         if settings.target_critics < settings.critics:
             draws["members"] = self.rng.subset(settings.target_critics, of=settings.critics)
         metrics = self.update_critic(self.images.augmented(batch), draws | self._draws("mask", "target_mask"))
@@ -163,6 +169,8 @@ class Rlpd(OffPolicyAgent):
             next_input = self.critic_input(batch, -1, next_action)
             next_q = decode(self.target(next_input, draws.get("members"), draws.get("target_mask")))
             bonus = -self.temperature["log"].exp() * log_density if settings.entropy_in_target else None
+            if bonus is not None and self.choices:
+                bonus = bonus + self.choices.bonus(self._choice_entropy(next_action))
             target = td_target(*self.n_step(batch), next_q, bonus)
         action, views = taken_chunk(batch, next_action.roll(1, 0)), self.images.views(augmented, batch)
         inputs = torch.cat([self.critic_input(view, 0, action) for view in views])
@@ -208,9 +216,21 @@ class Rlpd(OffPolicyAgent):
             loss = loss + self.hyper["force_weight"] * self.force.penalty(inputs)
         if isinstance(self.policy, ResidualPolicy):
             loss = loss + self.hyper["residual_weight"] * self.policy.effort(batch.state[:, 0], mode)
+        extra: Metrics = {}
+        if self.choices:
+            choice_entropy = self._choice_entropy(action)
+            loss, extra["choice_entropy"] = (
+                loss - self.choices.bonus(choice_entropy).mean(),
+                choice_entropy.mean(),
+            )
         self.actor_adam.minimise(loss)
+        if self.choices:
+            self.choices.fit(extra["choice_entropy"])
         self.end_warmup()
-        entropy, wanted = -log_density.detach().mean(), self.hyper["entropy_per_action"] * action.shape[-1]
+        sampled = (
+            self.policy.head.code.ordered_size if isinstance(self.policy, ChoicePolicy) else action.shape[-1]
+        )
+        entropy, wanted = -log_density.detach().mean(), self.hyper["entropy_per_action"] * sampled
         if learns_noise:
             self.temperature_adam.minimise(temperature_loss(self.temperature["log"], entropy, wanted))
         metrics = {
@@ -218,12 +238,17 @@ class Rlpd(OffPolicyAgent):
             "cloning_loss": cloning,
             "entropy": entropy,
             "temperature": temperature,
+            **extra,
         }
         if self.imitation:
             metrics |= self.imitation.fit(
                 self.policy.normaliser(batch.state[:, 0]), action.detach(), batch, self.target
             )
         return metrics | {"force_multiplier": self.force.multiplier + 0} if self.force else metrics
+
+    def _choice_entropy(self, action: Tensor) -> Tensor:
+        assert isinstance(self.policy, ChoicePolicy)
+        return self.policy.choice_entropy(action)
 
     def _cloning(self, mode: Tensor, batch: Batch) -> Tensor:
         return cloning_loss(mode, batch, self.settings.cloning_error == "absolute")

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from robotrl.agents.choice_entropy import ChoiceTemperature
 from robotrl.agents.force_cost import ForceConstraint
 from robotrl.agents.goal_prediction import GoalPredictor
 from robotrl.agents.imitation import Imitation
@@ -16,8 +17,9 @@ from robotrl.agents.settings import Few, OffPolicySettings
 from robotrl.config.settings import Count, Fraction, NonNegative, Positive, PositiveCount
 from robotrl.core.errors import UserError
 from robotrl.core.specs import TaskSpec
+from robotrl.nn.choices import ChoiceCode, ChoiceCritic
 from robotrl.nn.dropout import DropoutMasks
-from robotrl.nn.networks import Mlp, Simba
+from robotrl.nn.networks import Mlp, Network, Simba
 from robotrl.nn.value_losses import HlGauss, Squared
 from robotrl.policies.based import (
     Bound,
@@ -52,6 +54,14 @@ FROM_A_BASE = {
 CRITIC_WARMUP_ON_A_BASE = 2000
 # Such an action spans a joint's whole range, and not one step.
 BOUND_ON_POSITIONS = 0.04
+# The only values of these that categorical actions take.
+FOR_CHOICES = {
+    "exploration": "gaussian",
+    "sequence": 1,
+    "value_loss": "mse",
+    "ibrl": False,
+    "force_method": "lagrangian",
+}
 POSITIONS = ("tool_position", "joints")
 
 
@@ -97,6 +107,8 @@ class RlpdSettings(OffPolicySettings):
     initial_temperature: Positive = 0.01
     # The entropy that the temperature steers toward, in nats for each entry of the action.
     entropy_per_action: float = -0.5
+    # The entropy that categorical actions are steered toward, as a share of that of uniform choices.
+    choice_entropy: Fraction = 0.3
     # Count the next step's entropy in the target.
     entropy_in_target: bool = False
     # The actor climbs the lowest critic, and not their mean.
@@ -149,7 +161,7 @@ class RlpdSettings(OffPolicySettings):
         *("normalise_observations", "normalise_rewards", "initial_temperature", "use_privileged"),
         *("ibrl", "force_method", "predict_goal", "base_method", "residual_bound", *OffPolicySettings.FIXED),
     )
-    LEARNS_ON_A_BASE = True
+    LEARNS_ON_A_BASE = MAKES_CHOICES = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -170,7 +182,7 @@ class RlpdSettings(OffPolicySettings):
         if context.has_prior_data and context.online and clones:
             seen = {entry.key for entry in spec.vectors("policy")}
             position = next((key for key in POSITIONS if key in seen), None)
-            if spec.senses_force:
+            if spec.senses_force and not spec.action.categorical:
                 values |= FROM_AN_OPERATOR
             if spec.cameras and position:
                 values |= FROM_CAMERAS | {"predict_goal": position}
@@ -202,6 +214,8 @@ class RlpdSettings(OffPolicySettings):
     def build(self, setup: Setup) -> Rlpd:
         if self.ibrl and not setup.has_demonstrations:
             raise UserError("agent.ibrl clones demonstrations. Run `robotrl record`, and set demos=DIR.")
+        if setup.spec.action.categorical:
+            self._require_fit_for_choices(setup.spec)
         policy = self._policy(setup.spec)
         value_loss = HlGauss() if self.value_loss == "hl_gauss" else Squared()
         privileged = setup.spec.vector_size("privileged") * self.use_privileged
@@ -210,13 +224,30 @@ class RlpdSettings(OffPolicySettings):
                 "IBRL acts with its critics, which must then see only what the policy does. "
                 "Set agent.use_privileged=false."
             )
-        sizes = policy.input_size + privileged + policy.output_size, self.hidden, value_loss.outputs
-        critic = (
+        inputs, logits = (
+            policy.input_size + privileged + policy.output_size,
+            ChoiceCode(setup.spec.action).logit_size,
+        )
+        sizes = inputs - logits, self.hidden, value_loss.outputs + logits
+        critic: Network = (
             Simba(*sizes, self.critics)
             if self.network == "simba"
             else Mlp(*sizes, self.layer_norm, self.critics)
         )
-        return Rlpd(self, setup, policy, critic, value_loss, self._parts(policy, sizes[0])).to(setup.device)
+        critic = ChoiceCritic(critic, logits) if logits else critic
+        return Rlpd(self, setup, policy, critic, value_loss, self._parts(policy, inputs)).to(setup.device)
+
+    def _require_fit_for_choices(self, spec: TaskSpec) -> None:
+        if spec.has_base:
+            raise UserError(
+                f"{spec.name} has discrete actions, which nothing learns on a base. Use base=null."
+            )
+        for name, plain in FOR_CHOICES.items():
+            if vars(self)[name] != plain:
+                raise UserError(
+                    f"agent.{name}={vars(self)[name]} is for continuous actions, and {spec.name} has "
+                    "discrete ones. Leave it out."
+                )
 
     def _policy(self, spec: TaskSpec) -> MlpPolicy:
         options: dict[str, Any] = {
@@ -252,6 +283,8 @@ class RlpdSettings(OffPolicySettings):
     def _parts(self, policy: MlpPolicy, critic_inputs: int) -> Parts:
         parts, rate = Parts(), self.learning_rate
         layers, width = len(self.hidden), max(self.hidden)
+        if counts := list(policy.spec.action.categorical.values()):
+            parts.choices = ChoiceTemperature(counts, self.choice_entropy, self.initial_temperature, rate)
         if self.dropout:
             shape = layers, self.critics, self.batch_size * (1 + self.strong_augmentation), width
             parts.critic_masks = DropoutMasks(self.dropout, shape)

@@ -13,6 +13,7 @@ from robotrl.core.batch import BatchSize
 from robotrl.core.specs import TaskSpec
 from robotrl.nn.encoders.trunk import Trunk
 from robotrl.nn.encoders.vision import EncoderArchitecture, EncoderSettings
+from robotrl.policies.choice import policy_for
 from robotrl.policies.composed import Width
 from robotrl.policies.mlp import MlpArchitecture, MlpPolicy
 
@@ -48,10 +49,14 @@ class ModelFreeSettings(EncoderSettings, AgentSettings):
         sizes = kind.read_sizes(source or kind.DEFAULT_WEIGHTS, _WEIGHTS) if issubclass(kind, Trunk) else {}
         return EncoderArchitecture(**{name: vars(self)[name] for name in _ENCODER_FIELDS}, trunk_sizes=sizes)
 
-    def mlp_policy(self, spec: TaskSpec, layer_norm: bool = True, **options: Any) -> MlpPolicy:
+    def mlp_policy(
+        self, spec: TaskSpec, layer_norm: bool = True, epsilon_greedy: bool = False, **options: Any
+    ) -> MlpPolicy:
         """`options` are other fields of `MlpArchitecture`."""
         values: dict[str, Any] = {"hidden": self.hidden, "vision": self.vision(spec), **options}
-        return MlpPolicy(spec, MlpArchitecture(layer_norm=layer_norm, **values))
+        return policy_for(
+            spec, MlpArchitecture(layer_norm=layer_norm, **values), epsilon_greedy=epsilon_greedy
+        )
 
     def load_trunk(self, trunk: Trunk) -> None:
         trunk.load(self.encoder_weights or trunk.DEFAULT_WEIGHTS, _WEIGHTS)

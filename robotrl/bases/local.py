@@ -1,9 +1,7 @@
 """Bases that run in this process: one of our runs, a Python function and an ONNX file."""
 
 import hashlib
-import traceback
 from collections.abc import Iterable
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +9,8 @@ import numpy as np
 
 from robotrl.bases.mapping import is_picture, joined_vectors
 from robotrl.bases.protocols import Request
-from robotrl.core.errors import UserError, choices_hint
+from robotrl.config.own_tasks import load_function, raised_in
+from robotrl.core.errors import UserError
 from robotrl.core.specs import Array, TaskSpec
 from robotrl.policies.loaded import LoadedPolicy
 from robotrl.policies.protocols import Policy
@@ -50,27 +49,14 @@ class FunctionSource:
     spec: TaskSpec | None = None
 
     def __init__(self, name: str) -> None:
-        module, _, function = name.partition(":")
-        try:
-            found = vars(import_module(module))
-        except Exception as error:
-            raise UserError(
-                f"importing {module} for base={name} raised {type(error).__name__}: {error}. Run the command "
-                "in the folder that holds it, or correct the module."
-            ) from None
-        if not callable(found.get(function)):
-            own = [key for key, value in found.items() if callable(value) and not key.startswith("_")]
-            raise UserError(f"{module} has no function {function}. {choices_hint(function, own)}")
-        self.identity, self._function = name, found[function]
+        self.identity, self._function = name, load_function(name)
 
     def infer(self, request: Request, timeout_s: float) -> Any:
         try:
             return self._function(dict(request.observation))
         except Exception as error:
-            frames = traceback.extract_tb(error.__traceback__)[1:2]
-            place = "".join(f" ({frame.filename}, line {frame.lineno})" for frame in frames)
             raise UserError(
-                f"{type(error).__name__}: {error}{place}. Correct the function, whose one argument has the "
+                f"{raised_in(error)}. Correct the function, whose one argument has the "
                 f"keys {', '.join(request.observation)}"
             ) from None
 

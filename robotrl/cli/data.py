@@ -34,7 +34,7 @@ _FLAGS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(_REVIEWS, ("episodes",)),
     "merge": ("out",),
     "filter": ("out", "reward", "trim_pauses", *_CONDITIONS),
-    "import": ("out", "format", "map", "like", "robot", "config", "units", "calibration"),
+    "import": ("out", "format", "map", "like", "robot", "config", "units", "calibration", "partial"),
     "export": ("out", "format", "reward", "units", "calibration"),
 }
 
@@ -47,6 +47,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--format", metavar="NAME", help="lerobot, minari, rosbag, hdf5 or csv")
     parser.add_argument("--map", metavar="FILE", help="what the source's columns or topics mean")
     parser.add_argument("--like", metavar="DIR", help="other episodes of the same task")
+    parser.add_argument(
+        "--partial", action="store_const", const=True, help="import what is whole of an interrupted recording"
+    )
     parser.add_argument("--reward", metavar="NAME", help="use this layer of `robotrl reward label`")
     parser.add_argument("--episode", type=positive, metavar="N", help="counted from 1")
     arm = parser.add_argument_group("LeRobot's data of an SO-101")
@@ -100,7 +103,15 @@ def _convert(arguments: argparse.Namespace, folders: list[str], settings: list[s
         if action == "export":
             return export_data(folders[0], kind, out, arguments.reward, units)
         return import_data(
-            folders[0], settings, kind, arguments.map, out, arguments.like, units, arguments.config
+            folders[0],
+            settings,
+            kind,
+            arguments.map,
+            out,
+            arguments.like,
+            units,
+            arguments.config,
+            bool(arguments.partial),
         )
     if action in ("merge", "filter"):
         from robotrl.datasets.selection import Filter, filter_episodes, merge

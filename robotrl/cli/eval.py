@@ -110,7 +110,7 @@ def run_one(arguments: argparse.Namespace, command: str) -> dict[str, Any]:
             log.info(f"{arguments.header} acts in place of {arguments.policy}")
         elif arguments.target:
             raise UserError("--target runs an exported header. Name one with --header FILE.")
-        flags = {name: vars(arguments)[name] for name in ("video", "plot", "enable_motion")}
+        flags = {name: vars(arguments)[name] for name in ("video", "plot", "out", "enable_motion")}
         result = run_policy(stored, config, arguments.episodes, stop, command=command, **flags)
     if not arguments.json:
         print(f"{describe(result)}, judged by {result['judge']}")

@@ -51,7 +51,7 @@ def settings_words(arguments: argparse.Namespace) -> list[str]:
 def add_robot_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--robot", metavar="NAME", help="sim (the default), franka, ros2, or your own")
     parser.add_argument(
-        "--teleop", metavar="NAME", help="spacemouse, gamepad, keyboard, scripted, or your own"
+        "--teleop", metavar="NAME", help="spacemouse, gamepad, keyboard, scripted, or module:function"
     )
     parser.add_argument(
         "--enable-motion", action="store_true", help="arm a real robot at the start, with no button press"

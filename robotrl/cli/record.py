@@ -35,8 +35,8 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
         config = robot_config(arguments, calibrated_task=True)
         if config.name("teleop") is None and not config.options.serves_console:
             raise UserError(
-                "recording needs an operator. Pass --teleop spacemouse, gamepad, keyboard or scripted, "
-                "or --console."
+                "recording needs an operator. Pass --teleop spacemouse, gamepad, keyboard, scripted or "
+                "module:function, or --console."
             )
         folder = Path(arguments.out).expanduser()
         flags = {"enable_motion": arguments.enable_motion, "linger": arguments.linger}

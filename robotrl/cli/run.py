@@ -6,6 +6,7 @@ from robotrl.cli import eval as evaluation
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     evaluation.add_policy_arguments(parser, episodes=None)
+    parser.add_argument("--out", metavar="DIR", help="add the episodes to this folder, for a later demos=DIR")
     parser.epilog = "Runs until it is stopped, or for --episodes or steps=N."
 
 

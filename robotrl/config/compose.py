@@ -202,6 +202,8 @@ def _merge_group(group: str, current: dict[str, Any] | None, value: Any) -> dict
         name = _text(settings.pop("name"))
         if group == "teleop" and name.lower() in ("none", "null", ""):
             return None
+        if group == "teleop" and ":" in name:
+            name, settings = "function", settings | {"function": name}
         if name not in registry.names(group) and not (group == "task" and is_own_task(name)):
             hint = choices_hint(name, registry.names(group))
             if group == "task":

@@ -1,10 +1,12 @@
-"""`task=module:Class`: a task in the user's own Python file, with no package."""
+"""`task=module:Class`: a task in the user's own Python file, with no package. Also their functions."""
 
 import dataclasses
 import re
 import traceback
+from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Any, Protocol, runtime_checkable
 
 from robotrl.config import named
@@ -43,12 +45,7 @@ def admit_task(name: str, *, named_now: bool) -> None:
         )
     module_name, _, class_name = name.partition(":")
     named.admit_module(module_name, cure, named_now=named_now)
-    try:
-        module = import_module(module_name)
-    except UserError:
-        raise
-    except Exception as error:
-        raise _unimportable(module_name, error) from None
+    module = _imported(module_name)
     tasks = {key: value for key, value in vars(module).items() if _is_task(value)}
     if class_name not in tasks:
         raise UserError(
@@ -58,6 +55,34 @@ def admit_task(name: str, *, named_now: bool) -> None:
     if named_now:
         named.remember("task", name)
     registry.add("task", name, tasks[class_name])
+
+
+def load_function(name: str) -> Callable[..., Any]:
+    """`module:function`, whose module has been admitted."""
+    module, _, function = name.partition(":")
+    if not function or module.endswith(".py") or "/" in module:
+        raise UserError(f"cannot read {name}. Write module:function, from the folder that holds the module.")
+    found = vars(_imported(module))
+    if not callable(found.get(function)):
+        own = [key for key, value in found.items() if callable(value) and not key.startswith("_")]
+        raise UserError(f"{module} has no function {function}. {choices_hint(function, own)}")
+    loaded: Callable[..., Any] = found[function]
+    return loaded
+
+
+def raised_in(error: Exception) -> str:
+    """What a user's function raised, and on which of its lines."""
+    frames = traceback.extract_tb(error.__traceback__)[1:2]
+    return f"{type(error).__name__}: {error}" + "".join(f" ({f.filename}, line {f.lineno})" for f in frames)
+
+
+def _imported(module: str) -> ModuleType:
+    try:
+        return import_module(module)
+    except UserError:
+        raise
+    except Exception as error:
+        raise _unimportable(module, error) from None
 
 
 def _is_task(value: object) -> bool:

@@ -36,6 +36,8 @@ class ReplaySettings:
     memory_gb: Positive = 4.0
     # By the name of an actor's robot: its weight in the online part of a batch, and its own room in replay.
     sources: dict[str, NonNegative] = field(default_factory=dict)
+    # In a task with goals, the share of each batch whose goal becomes one that its episode went on to reach.
+    hindsight: Fraction = 0.8
 
 
 @dataclass(frozen=True)
@@ -245,7 +247,13 @@ class Config:
 
     def teleop_settings(self) -> Any:
         """None without a teleop."""
-        return self._settings("teleop")
+        settings = self._settings("teleop")
+        if self.name("teleop") == "function":
+            named_now = bool({"teleop.function", "teleop.name"} & self.explicit)
+            admit_module(
+                settings.function.partition(":")[0], f"teleop={settings.function}", named_now=named_now
+            )
+        return settings
 
     def resolved(self, *groups: str) -> dict[str, Any]:
         """Plain values of those groups, with every default filled in."""

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 # An action in [-1, 1] whose entries are all this small asks for nothing: the operator pauses.
 PAUSE_SIZE = 0.01
+MAX_CHOICES = 1024
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ class Discrete:
     choices: int = 3
     low: float = -1.0
     high: float = 1.0
+    # Neighbouring values do much the same. Where they need not, the part is categorical.
+    ordered: bool = True
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,21 @@ class ActionSpec:
     def discrete(self) -> dict[int, int]:
         """The number of choices, by entry."""
         return {entry: part.choices for entry, part in enumerate(self.parts) if isinstance(part, Discrete)}
+
+    @cached_property
+    def categorical(self) -> dict[int, int]:
+        """Those of `discrete` whose choices have no order."""
+        parts = enumerate(self.parts)
+        return {
+            entry: part.choices for entry, part in parts if isinstance(part, Discrete) and not part.ordered
+        }
+
+    def uniform(self, rng: np.random.Generator, count: int) -> Array:
+        """Random actions in [-1, 1]. Each choice of a categorical part is as likely as another."""
+        actions = rng.uniform(-1, 1, (count, self.size))
+        for entry, choices in self.categorical.items():
+            actions[:, entry] = 2 * rng.integers(choices, size=count) / (choices - 1) - 1
+        return actions.astype(np.float32)
 
     @cached_property
     def bounds(self) -> tuple[Array, Array]:
@@ -65,7 +83,10 @@ class ActionSpec:
 
     def to_env_units(self, unit_action: Array) -> Array:
         (centre, radius), (low, high) = self.centre_and_radius, self.bounds
-        return np.minimum(np.maximum(centre + radius * self.quantise(unit_action), low), high)
+        action = np.minimum(np.maximum(centre + radius * self.quantise(unit_action), low), high)
+        for entry in self.categorical:
+            action[..., entry] = action[..., entry].round()
+        return action
 
     def to_unit_range(self, action: Array) -> Array:
         return (action - self.centre_and_radius[0]) / self._nonzero_radius

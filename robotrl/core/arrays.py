@@ -3,8 +3,7 @@
 from typing import Any
 
 import numpy as np
-
-from robotrl.core.specs import Array
+from numpy.typing import NDArray
 
 
 class Misfit(ValueError):
@@ -13,7 +12,7 @@ class Misfit(ValueError):
         self.found, self.cure = found, cure
 
 
-def exact_array(value: Any, shape: tuple[int, ...], dtype: str) -> Array:
+def exact_array(value: Any, shape: tuple[int, ...], dtype: str) -> NDArray[Any]:
     """A copy. Floats may be rounded, and axes of length 1 may come or go."""
     try:
         given = np.asarray(value)

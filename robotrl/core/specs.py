@@ -10,8 +10,12 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from robotrl.core.actions import ActionSpec, Continuous, Discrete
+from robotrl.core.actions import MAX_CHOICES, ActionSpec, Continuous, Discrete
+from robotrl.core.arrays import Misfit, exact_array
 from robotrl.core.errors import UserError
+from robotrl.core.goals import ACHIEVED, DESIRED, GoalReward
+from robotrl.core.pictures import PictureLayout, decode_depth
+from robotrl.core.structures import Leaf, flat_action, nested_action
 
 Array = NDArray[Any]
 Observation = Mapping[str, Array]
@@ -38,6 +42,56 @@ class ObservationSpec:
     dtype: str = "float32"
     # "privileged" is for critics and scripted operators; "logged" is only stored.
     role: Literal["policy", "privileged", "logged"] = "policy"
+    # How its source gives it, where that differs: as this picture, or as a choice counted from this number.
+    layout: PictureLayout | None = None
+    one_hot_from: int | None = None
+
+    @classmethod
+    def of_picture(cls, key: str, layout: PictureLayout, dtype: str, role: Any = "policy") -> Self:
+        plain = layout.is_plain and dtype == "uint8"
+        return cls(key, layout.stored_shape, "uint8", role, None if plain else layout)
+
+    def stored(self, value: Any, dtype: str | None = None) -> Array:
+        """A copy of what its source gave, in this shape and type, or in that `dtype`. Raises `Misfit`."""
+        if self.layout:
+            own = isinstance(value, np.ndarray) and value.dtype.name in DTYPES
+            given = exact_array(value, self.layout.shape, value.dtype.name if own else "float32")
+            try:
+                return self.layout.stored(given)
+            except ValueError as error:
+                raise Misfit(str(error).replace("runs ", ""), "give its space its true bounds") from None
+        if self.one_hot_from is not None:
+            place = int(exact_array(value, (), "int64")) - self.one_hot_from
+            if not 0 <= place < self.size:
+                raise Misfit(f"the value {value}", f"give one of its {self.size} choices")
+            return (np.arange(self.size) == place).astype(dtype or self.dtype)
+        # Small grids of bytes are numbers, and flat so that nothing takes them for a picture.
+        flat = len(self.shape) == 1 and _holds_bytes(value) and np.ndim(value) == 3
+        return exact_array(np.ravel(value) if flat else value, self.shape, dtype or self.dtype)
+
+    def taken(self, value: Any, dtype: str | None = None) -> Array:
+        """Like `stored`, for a value that may be in the stored form already, or flat."""
+        shape = tuple(length for length in np.shape(value) if length != 1)
+        if self.layout and shape == tuple(length for length in self.layout.shape if length != 1):
+            return self.stored(value)
+        if shape == (self.size,) or shape == tuple(length for length in self.shape if length != 1):
+            return exact_array(np.reshape(value, self.shape), self.shape, dtype or self.dtype)
+        return self.stored(value, dtype)
+
+    def as_given(self, stored: Array) -> Any:
+        """For users' own code: depth as millimetres, and a choice as its number. It may have more axes."""
+        if self.one_hot_from is not None:
+            return stored.argmax(-1) + self.one_hot_from
+        return decode_depth(stored) if self.layout and self.layout.depth_mm else stored.copy()
+
+    @property
+    def reading(self) -> str:
+        """How agents read it, in words."""
+        if self.is_image:
+            return str(self.layout or PictureLayout("HWC", self.shape))
+        if self.one_hot_from is not None:
+            return f"one of {self.size} choices"
+        return f"{self.size} number{'s' * (self.size != 1)}"
 
     @property
     def size(self) -> int:
@@ -87,18 +141,28 @@ class TaskSpec:
 
     # The other discrete entries, each with its number of choices.
     discrete_entries: tuple[tuple[int, int], ...] = ()
+    # Those of them whose choices have no order.
+    categorical_entries: tuple[int, ...] = ()
+    # Only for an env whose action is not one array of floats: its arrays, in the order of the flat action.
+    action_leaves: tuple[Leaf, ...] = ()
+    # For a task that observes an achieved and a desired goal. No part of the fingerprint.
+    goal_reward: GoalReward | None = None
 
     @classmethod
     def of(cls, name: str, observations: Iterable[ObservationSpec], action: ActionSpec, **rest: Any) -> Self:
         names = tuple(part.name for part in action.parts)
+        grippers = [
+            e for e, choices in action.discrete.items() if choices == 3 and e not in action.categorical
+        ]
         return cls(
             name,
             tuple(observations),
             action_low=tuple(float(part.low) for part in action.parts),
             action_high=tuple(float(part.high) for part in action.parts),
             action_names=names if any(names) else (),
-            gripper_entries=tuple(entry for entry, choices in action.discrete.items() if choices == 3),
-            discrete_entries=tuple(item for item in action.discrete.items() if item[1] != 3),
+            gripper_entries=tuple(grippers),
+            discrete_entries=tuple(item for item in action.discrete.items() if item[0] not in grippers),
+            categorical_entries=tuple(action.categorical),
             **rest,
         )
 
@@ -108,7 +172,9 @@ class TaskSpec:
         names = dict(enumerate(self.action_names))
         return ActionSpec(
             tuple(
-                Discrete(names.get(entry, ""), choices[entry], low, high)
+                Discrete(
+                    names.get(entry, ""), choices[entry], low, high, entry not in self.categorical_entries
+                )
                 if entry in choices
                 else Continuous(names.get(entry, ""), low, high)
                 for entry, (low, high) in enumerate(zip(self.action_low, self.action_high, strict=True))
@@ -149,11 +215,40 @@ class TaskSpec:
         elif any(choices < 2 for _, choices in self.discrete_entries):
             problem = "needs at least two choices in a discrete action"
         elif not all(
+            dict(self.discrete_entries).get(e, math.inf) <= MAX_CHOICES for e in self.categorical_entries
+        ):
+            problem = f"needs at most {MAX_CHOICES} choices in a categorical action"
+        elif self.action_leaves and not (
+            all(_is_shape(leaf.shape) and leaf.dtype in DTYPES for leaf in self.action_leaves)
+            and sum(leaf.size for leaf in self.action_leaves) == size
+        ):
+            problem = "has action arrays that do not fit its bounds"
+        elif any(entry.layout and entry.layout.stored_shape != entry.shape for entry in entries):
+            problem = "has a picture that does not fit its layout"
+        elif self.goal_reward and not self._observes_goals:
+            problem = "has a goal's reward, and no goals of one size that the policy sees"
+        elif not all(
             value is None or value > 0 for value in (self.rate_hz, self.horizon, self.action_repeat)
         ):
             problem = "needs a positive rate, repeat and horizon"
         if problem:
             raise UserError(f"the task {self.name} {problem}. Fix its spaces.")
+
+    @property
+    def _observes_goals(self) -> bool:
+        sizes = {entry.key: entry.size for entry in self.vectors("policy")}
+        return sizes.get(ACHIEVED, -1) == sizes.get(DESIRED)
+
+    def for_env(self, action: Array) -> Any:
+        """A flat action in the env's own units, as its action space has it."""
+        if self.action_leaves:
+            return nested_action(self.action_leaves, action)
+        return action.reshape(self.action_shape or -1)
+
+    def from_env(self, action: Any) -> Array:
+        """The reverse, as float64. Raises `Misfit`."""
+        whole = Leaf((), self.action_shape or (self.action_size,), "float32")
+        return flat_action(self.action_leaves or (whole,), action)
 
     @property
     def slug(self) -> str:
@@ -233,15 +328,21 @@ class TaskSpec:
             "task.action_repeat": self.action_repeat,
             "action size": self.action_shape or self.action_size,
             **{f"observation {entry.key}": str(entry).partition(": ")[2] for entry in self.observations},
+            **{f"layout of {entry.key}": str(entry.layout) for entry in self.observations if entry.layout},
             "order of observations": [entry.key for entry in self.observations],
             "action bounds": (self.action_low, self.action_high),
             "discrete actions": self.action.discrete,
+            "categorical actions": self.action.categorical,
         }
 
 
 def is_wrench(key: str) -> bool:
     """The tool's, or that of one of several arms, as in "left/tool_wrench"."""
     return key.rpartition("/")[2] == "tool_wrench"
+
+
+def _holds_bytes(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype == np.uint8
 
 
 def _is_shape(shape: tuple[int, ...]) -> bool:

@@ -12,6 +12,7 @@ import numpy as np
 from robotrl.core.errors import UserError
 from robotrl.core.specs import Array, ObservationSpec, TaskSpec
 from robotrl.datasets.columns import Part, pick, truth
+from robotrl.datasets.pictures import resized
 from robotrl.datasets.source import WHERE, ColumnMap, Row
 from robotrl.storage.records import End, EndReason, Label, Record, Start, Step, seal, seal_label
 
@@ -133,6 +134,8 @@ class Assembly:
         action, (low, high) = np.asarray(value, np.float32).ravel(), self._spec.action.bounds
         if action.shape != low.shape:
             raise ValueError(f"its action has {action.size} entries, and {self._spec.name}'s has {low.size}")
+        if (action % 1)[list(self._spec.action.categorical)].any():
+            raise ValueError(f"its action {action.tolist()} lies between two choices")
         if not ((low <= action) & (action <= high)).all():
             self.counts["actions_out_of_bounds" if np.isfinite(action).all() else "values_not_finite"] += 1
         return action
@@ -146,10 +149,10 @@ class Assembly:
             if entry.role != "logged" and "float" not in entry.dtype:
                 raise ValueError(f"its {entry.key} is empty")
             value = np.full(entry.shape, np.nan if "float" in entry.dtype and not entry.is_reward_term else 0)
-        if entry.is_image and self._columns.image_size and value.ndim == 3 and value.shape != entry.shape:
-            import cv2
-
-            value = cv2.resize(value, entry.shape[1::-1], interpolation=cv2.INTER_AREA)
+        if entry.is_image and self._columns.image_size:
+            value = resized(entry.key, value, (entry.shape[0], entry.shape[1]))
+        if entry.layout or entry.one_hot_from is not None:
+            return entry.taken(value)
         if value.size != entry.size:
             raise ValueError(f"its {entry.key} has {value.size} values, where the others have {entry.size}")
         if "float" not in entry.dtype and value.dtype.kind == "f" and not (value == value.round()).all():

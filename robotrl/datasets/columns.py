@@ -51,6 +51,14 @@ def resolve(columns: Columns, known: Collection[str], source: object) -> list[Pa
     return parts
 
 
+def used_columns(columns: ColumnMap, known: Collection[str]) -> set[str]:
+    """Those of `known` that the map names."""
+    lists = *columns.observations.values(), columns.action, tuple(columns.single_columns().values())
+    names = {name for given in lists for name in names_in(given)}
+    names |= {sliced[1] for name in names if (sliced := _SLICED.fullmatch(name))}
+    return {key for key in known if key in names or any("*" in name and matches(key, name) for name in names)}
+
+
 def matches(name: str, pattern: str) -> bool:
     """Only `*` is special, since brackets are common in names."""
     return fnmatchcase(name, re.sub(r"[\[?]", r"[\g<0>]", pattern))

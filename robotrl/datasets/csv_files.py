@@ -1,9 +1,10 @@
 """CSV logs: one row for each step, under a header that a column map refers to."""
 
 import csv
+import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -21,7 +22,7 @@ from robotrl.datasets.source import WHERE, ColumnMap, Request, Row, note_at
 
 FILE_NAME, NOTE_NAME = "episodes.csv", "robotrl.json"
 MAX_LINE = 16 << 20
-_DELIMITERS = ",;\t|"
+_DELIMITERS = ",;\t| "
 _TITLE_LINES, _SAMPLED_ROWS = 50, 2000
 
 
@@ -77,9 +78,7 @@ class CsvSource:
             raise UserError(f"{self._path} is not UTF-8 text. Save it again as CSV UTF-8.") from None
 
     def _lines(self) -> Iterator[tuple[str, list[str]]]:
-        reader = csv.reader(
-            islice(self._text(), self._skipped, None), delimiter=self._delimiter, skipinitialspace=True
-        )
+        reader = _reader(islice(self._text(), self._skipped, None), self._delimiter)
         width = len(self._header)
         needed = 1 + max(index for index, name in enumerate(self._header) if name)
         try:
@@ -113,7 +112,7 @@ class CsvSource:
         for number, line in enumerate(islice(self._text(), _TITLE_LINES), 1):
             for delimiter in _DELIMITERS:
                 try:
-                    cells = _cleaned(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []))
+                    cells = _cleaned(next(_reader([line.lstrip("#%")], delimiter), []))
                 except csv.Error:
                     continue
                 cells[:1] = [cell.removeprefix("#").strip() for cell in cells[:1]]
@@ -121,10 +120,15 @@ class CsvSource:
                 found = sum(
                     x in names or ("*" in x and any(matches(name, x) for name in names)) for x in wanted
                 )
-                if (found, len(cells)) > best[0] and (found > best[0][0] or not found):
+                if (found, len(cells)) > best[0] and (found > best[0][0] or not (found or delimiter == " ")):
                     best = (found, len(cells)), number, delimiter, cells
         if not any(best[3]):
             raise UserError(f"{self._path} holds no rows. Check that it is the right one.")
+        if not best[0][0] and _is_all_numbers(self._text()):
+            raise UserError(
+                f"{self._path} has no header, so --map cannot name its columns. Add a first line with a name "
+                "for each, separated as its numbers are."
+            )
         return best[1:]
 
 
@@ -159,6 +163,18 @@ def write(export: Export, folder: Path) -> None:
                     rest += [outgoing.env_steps[step], *map(as_text, outgoing.constant.values())]
                 writer.writerow([number, *seen, *rest])
     (folder / NOTE_NAME).write_bytes(msgspec.json.format(msgspec.json.encode(export.note(columns))))
+
+
+def _reader(lines: Iterable[str], delimiter: str) -> Any:
+    """Columns that are lined up with spaces may have tabs among them, and spaces at either end."""
+    spaced = (line.replace("\t", " ").strip() for line in lines)
+    return csv.reader(spaced if delimiter == " " else lines, delimiter=delimiter, skipinitialspace=True)
+
+
+def _is_all_numbers(lines: Iterable[str]) -> bool:
+    """Whether the first line that is no comment has values, where a header has names."""
+    first = next((line for line in lines if line.strip() and line[0] not in "#%"), "")
+    return 2 * len(re.findall(r"(?<![^\s,;|\"])[-+]?\.?\d", first)) > len(re.findall(r"[^\s,;|]+", first))
 
 
 def _cells(values: Any) -> list[str]:

@@ -1,7 +1,8 @@
 """`data import`: streams a source into a new store, which appears only if all of it was read."""
 
-from collections.abc import Callable
-from contextlib import closing
+import re
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,9 @@ from robotrl.core.logging import log
 from robotrl.core.progress import ProgressLine
 from robotrl.datasets import layout
 from robotrl.datasets.assembly import Assembly
-from robotrl.datasets.columns import resolve
+from robotrl.datasets.columns import resolve, used_columns
 from robotrl.datasets.so101_units import Units, has_joint_actions
-from robotrl.datasets.source import Request, Source, Task
+from robotrl.datasets.source import Request, Source, Task, Unreadable, is_lfs_pointer, unreadable
 from robotrl.storage.records import in_batches
 from robotrl.storage.store import EpisodeStore
 
@@ -25,8 +26,19 @@ PICKLE_RECIPE = """If you trust the file, convert it in your own Python:
         for episode in pickle.load(open("FILE", "rb")):
             writer.add(episode["observations"], episode["actions"], episode["rewards"])"""
 _FOLDER_MARKS = {"meta/info.json": "lerobot", "data/metadata.json": "minari", "metadata.yaml": "rosbag"}
-_FOLDER_MARKS |= {"episodes.csv": "csv"}
-_SUFFIXES = {"csv": (".csv", ".tsv"), "hdf5": (".hdf5", ".h5"), "rosbag": (".mcap", ".db3")}
+_FOLDER_MARKS |= {"episodes.csv": "csv", "episode*.hdf5": "hdf5"}
+_FOLDER_MARKS |= dict.fromkeys(("*.mcap", "*.db3", "*/metadata.yaml", "*/*.mcap", "*/*.db3"), "rosbag")
+# These can hold whole episodes beside a damaged file.
+_IN_SEVERAL_FILES = ("lerobot", "rosbag", "hdf5")
+# Columns that only count, or that follow from others.
+_BOOKKEEPING = re.compile(
+    r"\0|robotrl\.|next_obs|next\.done|(frame_|task_)?index$|timestamp$|truncated$|compress_len"
+)
+_SUFFIXES = {
+    "csv": (".csv", ".tsv", ".txt", ".log", ".dat"),
+    "hdf5": (".hdf5", ".h5"),
+    "rosbag": (".mcap", ".db3"),
+}
 _WARNINGS = {
     "steps_with_no_reward": "steps have no reward. `robotrl reward label` gives them one",
     "actions_out_of_bounds": "actions lie outside the task's bounds. Check their units",
@@ -46,8 +58,10 @@ def import_source(
     if not request.path.exists():
         raise UserError(f"{request.path} does not exist. Check the path.")
     _refuse_pickle(request.path, kind)
-    with new_folder(out) as new:
-        kind = kind or _guess_format(request.path)
+    if is_lfs_pointer(request.path):
+        raise unreadable(request.path, "")
+    kind = kind or _guess_format(request.path)
+    with new_folder(out) as new, _offering_partial(request, kind):
         source: Source = registry.load("importer", kind)(request)
         if like and kind == "rosbag":
             raise UserError("a bag's task is its topic map. Leave --like out.")
@@ -83,6 +97,16 @@ def import_source(
     return {**counts, **stated_counts, "out": out}
 
 
+@contextmanager
+def _offering_partial(request: Request, kind: str) -> Iterator[None]:
+    try:
+        yield
+    except Unreadable as error:
+        if kind in _IN_SEVERAL_FILES and request.path.is_dir() and not request.partial:
+            raise UserError(f"{error} If its recorder was killed, --partial takes what is whole.") from None
+        raise
+
+
 def write_rows(source: Source, given: Task | None, folder: Path, name: object) -> dict[str, int]:
     with closing(source.rows()) as rows:  # type: ignore[type-var]
         if (first := next(rows, None)) is None:
@@ -91,10 +115,15 @@ def write_rows(source: Source, given: Task | None, folder: Path, name: object) -
     samples = layout.sample_observations(first, columns, name)
     action = resolve(columns.action, first, name)
     resolve(tuple(columns.single_columns().values()), first, name)
+    unused = [key for key in first.keys() - used_columns(columns, first) if not _BOOKKEEPING.match(key)]
+    if unused and not source.task:
+        log.info(f"not imported: {_listed(sorted(unused))}. --map can name them.")
     if given:
         layout.require_rate(given.spec, source)
     task = task or Task(layout.inferred_spec(source, samples, action), {})
     assembly = Assembly(task.spec, columns, layout.fitted_parts(task.spec, samples), action)
+    for entry in task.spec.images if not given else ():
+        log.info(f"{entry.key} is read as {entry.reading}")
     line = ProgressLine(lambda: f"imported {assembly.counts['steps']:,} steps", total=source.stated[1])
     with EpisodeStore.for_writing(folder, task.spec, task.origin, durable=False) as store:
         for batch in in_batches(assembly.records(source.rows())):
@@ -103,6 +132,10 @@ def write_rows(source: Source, given: Task | None, folder: Path, name: object) -
         store.sync()
     line.finish()
     return {"episodes": 0, "steps": 0, **{key: count for key, count in assembly.counts.items() if count}}
+
+
+def _listed(names: list[str], most: int = 12) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
 def stored_task(folder: str | Path) -> Task:
@@ -124,7 +157,7 @@ def _refuse_pickle(path: Path, kind: str | None) -> None:
 
 
 def _guess_format(path: Path) -> str:
-    marked = (kind for mark, kind in _FOLDER_MARKS.items() if (path / mark).is_file())
+    marked = (kind for mark, kind in _FOLDER_MARKS.items() if path.is_dir() and any(path.glob(mark)))
     suffixed = (kind for kind, suffixes in _SUFFIXES.items() if path.suffix.lower() in suffixes)
     found = next(marked, None) or next(suffixed, None)
     if found is None:

@@ -5,9 +5,11 @@ from itertools import islice, pairwise
 
 import numpy as np
 
+from robotrl.core.actions import ActionSpec, Continuous, Discrete
 from robotrl.core.errors import UserError
 from robotrl.core.specs import DTYPES, Array, ObservationSpec, TaskSpec
 from robotrl.datasets.columns import Part, pick, resolve
+from robotrl.datasets.pictures import entry_for, resized
 from robotrl.datasets.source import WHERE, ColumnMap, Row, Source
 
 _RATE_TOLERANCE = 0.05
@@ -26,9 +28,7 @@ def sample_observations(first: Row, columns: ColumnMap, name: object) -> dict[st
         value = np.full(len(parts), np.nan) if value is None else value
         if value.dtype.name not in DTYPES:
             raise UserError(f"{first[WHERE]}: the observation {key} is not numbers. Leave it out with --map.")
-        if columns.image_size and value.dtype == np.uint8 and value.ndim == 3:
-            value = np.zeros((*columns.image_size, value.shape[2]), np.uint8)
-        found[key] = parts, value
+        found[key] = parts, resized(key, value, columns.image_size) if columns.image_size else value
     return found
 
 
@@ -41,12 +41,20 @@ def inferred_spec(
             f"privileged names {min(unknown)}, which is not among the observations. Add it there."
         )
     entries = tuple(
-        ObservationSpec(key, x.shape, x.dtype.name, "privileged" if key in columns.privileged else "policy")
+        entry_for(key, x, "privileged" if key in columns.privileged else "policy")
         for key, (_, x) in samples.items()
     )
     low, high = _action_bounds(source, action)
+    parts: list[Continuous | Discrete] = [
+        Continuous("", *bounds) for bounds in zip(low.tolist(), high.tolist(), strict=True)
+    ]
+    for entry in columns.choices:
+        if entry >= len(parts) or not (low[entry] % 1 == high[entry] % 1 == 0 and low[entry] < high[entry]):
+            raise UserError(f"choices names entry {entry}, which does not run over whole numbers. Fix --map.")
+        part = parts[entry]
+        parts[entry] = Discrete("", int(part.high - part.low) + 1, part.low, part.high, ordered=False)
     rate_hz = columns.rate_hz or measured_rate(source)
-    return TaskSpec("imported", entries, tuple(low.tolist()), tuple(high.tolist()), rate_hz=rate_hz)
+    return TaskSpec.of("imported", entries, ActionSpec(tuple(parts)), rate_hz=rate_hz)
 
 
 def fitted_parts(spec: TaskSpec, samples: dict[str, tuple[list[Part], Array]]) -> dict[str, list[Part]]:
@@ -66,12 +74,20 @@ def fitted_parts(spec: TaskSpec, samples: dict[str, tuple[list[Part], Array]]) -
             raise UserError(
                 f"{spec.name} observes {entry}, and the source has {has}. Name its columns in --map."
             )
-        if shown is not None and (
-            shown.shape != entry.shape if entry.is_image and shown.ndim == 3 else shown.size != entry.size
-        ):
+        if shown is not None and not _fits(entry, shown):
             cure = "Set image_size in --map." if entry.is_image else "Check its columns in --map."
             raise UserError(f"{spec.name} observes {entry}, and the source's is {list(shown.shape)}. {cure}")
     return parts
+
+
+def _fits(entry: ObservationSpec, shown: Array) -> bool:
+    if entry.layout and np.squeeze(shown).shape == tuple(
+        length for length in entry.layout.shape if length != 1
+    ):
+        return True
+    if entry.is_image and shown.ndim == 3:
+        return shown.shape == entry.shape
+    return shown.size == entry.size or (entry.one_hot_from is not None and shown.size == 1)
 
 
 def require_rate(spec: TaskSpec, source: Source) -> None:
@@ -123,7 +139,8 @@ def _action_bounds(source: Source, action: list[Part]) -> tuple[Array, Array]:
     if not low.shape:
         raise UserError("no row has an action. Check the action's columns in --map.")
     if (low >= -1).all() and (high <= 1).all():
-        low, high = np.full_like(low, -1), np.full_like(high, 1)
+        kept = np.isin(np.arange(low.size), columns.choices)
+        low, high = np.where(kept, low, -1), np.where(kept, high, 1)
     try:
         low = low if columns.action_low is None else np.broadcast_to(columns.action_low, low.shape)
         high = high if columns.action_high is None else np.broadcast_to(columns.action_high, high.shape)

@@ -1,26 +1,29 @@
-"""Reads LeRobotDataset v3.0 and v2.1 folders, with pyarrow and PyAV."""
+"""Reads LeRobotDataset folders, v2.0 to v3.0, with pyarrow and PyAV."""
 
 import json
+from collections import Counter, deque
 from collections.abc import Collection, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
+from functools import cached_property
 from itertools import groupby
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-import av
-import cv2
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from robotrl.core.errors import UserError
-from robotrl.core.specs import DTYPES, Array
+from robotrl.core.specs import DTYPES
 from robotrl.datasets.columns import names_in, overlaid
-from robotrl.datasets.source import WHERE, ColumnMap, Request, Row, note_at, unreadable
+from robotrl.datasets.lerobot_videos import DepthScale, Video
+from robotrl.datasets.pictures import decoded
+from robotrl.datasets.source import WHERE, ColumnMap, Request, Row, Unreadable, leave_out, note_at, unreadable
 
 NOTE_PATH, ENDINGS_PATH = "meta/robotrl/note.json", "meta/robotrl/endings.parquet"
 # LeRobot's `next.done` is also true where time ran out.
 _REWARDED_END = "next.done with a reward"
+_PICTURES = ("video", "image", "depth")
 
 
 class LeRobotSource:
@@ -33,21 +36,26 @@ class LeRobotSource:
             info = self._info = json.loads(file.read_bytes())
             if (version := info["codebase_version"]) not in ("v3.0", "v2.1", "v2.0"):
                 raise UserError(
-                    f"{root} is LeRobotDataset {version}, and robotrl reads v2.1 and v3.0. Convert it."
+                    f"{root} is LeRobotDataset {version}, and robotrl reads v2.0 to v3.0. Convert it."
                 )
             self._dtypes = {name: str(feature["dtype"]) for name, feature in info["features"].items()}
             self.fps, self._old = float(info["fps"]), version != "v3.0"
-            self.stated = int(info["total_episodes"]), int(info["total_frames"])
+            self._depths = {name: DepthScale.of(feature) for name, feature in info["features"].items()}
+            self.stated: tuple[int | None, int | None] = (
+                int(info["total_episodes"]),
+                int(info["total_frames"]),
+            )
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise unreadable(file, repr(error)) from None
-        self.task = note_at(root / NOTE_PATH)
+        self.task, self._partial = note_at(root / NOTE_PATH), request.partial
+        self.stated = (None, None) if request.partial else self.stated
         self.map = overlaid(self.task.map if self.task else self._usual_map(), request.map_file)
         self.decode_only({name for given in self.map.observations.values() for name in names_in(given)})
 
     @property
     def cameras(self) -> list[str]:
         """The map's observations that are pictures."""
-        pictures = {name for name, dtype in self._dtypes.items() if dtype in ("video", "image")}
+        pictures = {name for name, dtype in self._dtypes.items() if dtype in _PICTURES}
         return [key for key, given in self.map.observations.items() if pictures & set(names_in(given))]
 
     def names_of(self, feature: str) -> list[str]:
@@ -70,7 +78,7 @@ class LeRobotSource:
         seen = [
             n
             for n, dtype in dtypes.items()
-            if n.startswith("observation.") and dtype in (*DTYPES, "video", "image")
+            if n.startswith("observation.") and dtype in (*DTYPES, *_PICTURES)
         ]
         keys: dict[str, Any] = {
             name.removeprefix("observation.").removeprefix("images."): name for name in seen
@@ -83,17 +91,46 @@ class LeRobotSource:
 
     def _rows(self, images: bool) -> Iterator[Row]:
         endings = _parquet_rows(self._root / ENDINGS_PATH) if self.task else None
-        for path, episodes in groupby(self._episodes(), key=self._data_file):
-            stored = groupby(_parquet_rows(path), key=lambda row: row["episode_index"])
-            for episode in episodes:
-                number = episode["episode_index"]
-                frames = next((rows for index, rows in stored if index == number), iter(()))
-                ending = next(endings, {}) if endings else {}
-                if endings and ending.get("episode_index") != number:
-                    raise UserError(
-                        f"{self._root} was edited after its export. Delete its meta/robotrl folder."
-                    )
-                yield from self._episode_rows(episode, frames, ending, path, images)
+        reader = _Frames()
+        for episode in self._whole_episodes if self._partial else self._episodes():
+            number = episode["episode_index"]
+            ending = next(endings, {}) if endings else {}
+            if endings and ending.get("episode_index") != number:
+                raise UserError(f"{self._root} was edited after its export. Delete its meta/robotrl folder.")
+            paths = self._data_files(episode)
+            yield from self._episode_rows(episode, reader.of(number, paths), ending, paths[0], images)
+
+    @cached_property
+    def _whole_episodes(self) -> list[Row]:
+        """Those that can be read to their end. A killed recorder may not have listed some."""
+        listed: dict[int, Row] = {}
+        try:
+            for episode in self._episodes():
+                listed[episode["episode_index"]] = episode
+        except Unreadable as error:
+            leave_out("the rest of the list of episodes", error)
+        for number, lengths in ({} if self._old else self._places).items():
+            listed.setdefault(number, {"episode_index": number, "length": lengths.total()})
+        whole, reader = [], _Frames()
+        for number, episode in sorted(listed.items()):
+            try:
+                paths = self._data_files(episode)
+                deque(self._episode_rows(episode, reader.of(number, paths), {}, paths[0], True), maxlen=0)
+                whole.append(episode)
+            except Unreadable as error:
+                leave_out(f"episode {number}", error)
+                reader = _Frames()
+        return whole
+
+    @cached_property
+    def _places(self) -> dict[int, Counter[Path]]:
+        """By episode, its rows in each data file. Some data sets list an episode under the wrong one."""
+        places: dict[int, Counter[Path]] = {}
+        for path in sorted(self._root.glob("data/*/*.parquet")):
+            with suppress(Unreadable):  # said when an episode needs it
+                for row in _parquet_rows(path, only="episode_index"):
+                    places.setdefault(row["episode_index"], Counter())[path] += 1
+        return places
 
     def _episode_rows(
         self, episode: Row, frames: Iterator[Row], ending: Row, path: Path, images: bool
@@ -108,7 +145,9 @@ class LeRobotSource:
             }
             for count, frame in enumerate(frames, 1):
                 row = {name: self._typed(name, value, images) for name, value in frame.items()}
-                row |= {name: video.at(float(frame["timestamp"])) for name, video in videos.items()}
+                row |= {
+                    name: video.at(count - 1, float(frame["timestamp"])) for name, video in videos.items()
+                }
                 row[_REWARDED_END] = bool(frame.get("next.done")) and (frame.get("next.reward") or 0) > 0
                 yield {**constant, **row, WHERE: f"{path}, episode {number}, frame {count - 1}"}
         if count != episode["length"]:
@@ -119,10 +158,8 @@ class LeRobotSource:
 
     def _typed(self, name: str, value: Any, images: bool) -> Any:
         if isinstance(value, dict) and isinstance(value.get("bytes"), bytes):
-            picture = (
-                cv2.imdecode(np.frombuffer(value["bytes"], np.uint8), cv2.IMREAD_COLOR) if images else None
-            )
-            return None if picture is None else cv2.cvtColor(picture, cv2.COLOR_BGR2RGB)
+            picture = decoded(value["bytes"]) if images else None
+            return None if picture is None else np.ascontiguousarray(picture[..., ::-1])
         if self._dtypes.get(name) not in DTYPES or value is None:
             return value
         observed = name.startswith(("observation.", "extra.", "action"))
@@ -139,12 +176,31 @@ class LeRobotSource:
         for path in [] if self._old else sorted(self._root.glob("meta/episodes/*/*.parquet")):
             yield from _parquet_rows(path, without="stats/")
 
-    def _data_file(self, episode: Row) -> Path:
-        return self._file("data_path", episode, "data")
+    def _data_files(self, episode: Row) -> list[Path]:
+        if not self._old and (found := self._places.get(episode["episode_index"])):
+            return list(found)
+        if not (path := self._file("data_path", episode, "data")).is_file():
+            raise Unreadable(path, "it is missing")
+        return [path]
 
-    def _video(self, episode: Row, name: str) -> "_Video":
-        start_s = 0.0 if self._old else float(episode[f"videos/{name}/from_timestamp"])
-        return _Video(self._file("video_path", episode, f"videos/{name}", video_key=name), start_s, self.fps)
+    def _video(self, episode: Row, name: str) -> Video:
+        prefix = f"videos/{name}"
+        listed = self._old or f"{prefix}/file_index" in episode
+        path = self._file("video_path", episode, prefix, video_key=name) if listed else None
+        if path is None or not path.is_file():
+            if self._root.joinpath("videos").is_dir() and any(self._root.glob(f"videos/**/{name}")):
+                raise Unreadable(path or f"{name} of episode {episode['episode_index']}", "it is missing")
+            others = {key: given for key, given in self.map.observations.items() if given != name}
+            raise UserError(
+                f"{self._root} has no videos of {name}. Download them, or leave that camera out with "
+                f"--map FILE, where FILE holds `observations: {json.dumps(others)}`."
+            )
+        span = (
+            (0.0, None)
+            if self._old
+            else (episode[f"{prefix}/from_timestamp"], episode[f"{prefix}/to_timestamp"])
+        )
+        return Video(path, span, episode["length"], self.fps, self._depths[name])
 
     def _file(self, template: str, episode: Row, prefix: str, **more: str) -> Path:
         number = episode["episode_index"]
@@ -155,41 +211,38 @@ class LeRobotSource:
         inside = PurePosixPath(self._info[template].format(**place, **more))
         if inside.is_absolute() or ".." in inside.parts:
             raise UserError(f"{self._root}'s {template} leads outside the data set. Fix meta/info.json.")
-        if not (self._root / inside).is_file():
-            raise UserError(f"{self._root / inside} is missing. Download the whole data set.")
         return self._root / inside
 
 
-class _Video:
-    def __init__(self, path: Path, start_s: float, fps: float) -> None:
-        self._path, self._start_s, self._tolerance_s = path, start_s, 0.5 / fps
-        try:
-            self._container = av.open(str(path), format="mp4")
-            stream = self._container.streams.video[0]
-            self._container.seek(int(max(0.0, start_s - self._tolerance_s) * av.time_base))
-        except (av.FFmpegError, IndexError) as error:
-            raise unreadable(path, error) from None
-        self._frames = self._container.decode(stream)
+class _Frames:
+    """Reads on through a data file, for as long as its episodes are asked for in order."""
 
-    def at(self, seconds: float) -> Array:
-        wanted = self._start_s + seconds
-        try:
-            frame = next((frame for frame in self._frames if frame.time >= wanted - self._tolerance_s), None)
-        except av.FFmpegError as error:
-            raise unreadable(self._path, error) from None
-        if frame is None or frame.time > wanted + self._tolerance_s:
-            raise unreadable(self._path, f"it has no frame at {wanted:.3f} s")
-        return frame.to_ndarray(format="rgb24")
+    def __init__(self) -> None:
+        self._path: Path | None = None
+        self._episodes: Iterator[tuple[int, Iterator[Row]]] = iter(())
 
-    def close(self) -> None:
-        self._container.close()
+    def of(self, number: int, paths: list[Path]) -> Iterator[Row]:
+        for path in paths:
+            rows = self._next(number) if path == self._path else None
+            if rows is None:
+                self._path = path
+                self._episodes = groupby(_parquet_rows(path), key=lambda row: row["episode_index"])
+                rows = self._next(number)
+            yield from rows or ()
+
+    def _next(self, number: int) -> Iterator[Row] | None:
+        return next((rows for index, rows in self._episodes if index == number), None)
 
 
-def _parquet_rows(path: Path, without: str = "\0") -> Iterator[dict[str, Any]]:
+def _parquet_rows(path: Path, without: str = "\0", only: str = "") -> Iterator[dict[str, Any]]:
     try:
         # With a buffer it reads page by page, however large a row group is.
         with pq.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False) as file:
-            names = [name for name in file.schema_arrow.names if not name.startswith(without)]
+            names = [
+                name
+                for name in file.schema_arrow.names
+                if not name.startswith(without) and name.startswith(only)
+            ]
             for batch in file.iter_batches(64, columns=names, use_threads=False):
                 yield from batch.to_pylist()
     except (OSError, pa.ArrowException) as error:

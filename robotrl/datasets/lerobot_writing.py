@@ -1,6 +1,7 @@
 """Writes a LeRobotDataset v3.0. What that layout has no place for goes under meta/robotrl."""
 
 import json
+from collections import defaultdict
 from contextlib import ExitStack, closing
 from fractions import Fraction
 from itertools import groupby
@@ -28,6 +29,9 @@ FILES_A_CHUNK, FRAMES_A_FILE = 1000, 20_000
 # Full colour resolution, which also allows odd sizes, and a key frame often enough for random access.
 _PIXELS, _ENCODER = "yuv444p", {"crf": "12", "g": "2", "bf": "0", "preset": "veryfast"}
 _DEFAULT_FPS = 30
+_QUANTILES = {f"q{percent:02d}": percent / 100 for percent in (1, 10, 50, 90, 99)}
+# The whole set's quantiles come from a sample of at most this many rows, or of about this many numbers.
+_SAMPLE_ROWS, _SAMPLE_NUMBERS = 20_000, 1_000_000
 
 
 class _Features:
@@ -42,7 +46,9 @@ class _Features:
         self.action = "extra.action" if self.so101 else "action"
         self.names = {e.key: e.key.replace("/", ".") for e in spec.observations}
         self.videos = {
-            e.key: f"observation.images.{self.names[e.key]}" for e in spec.images if e.shape[2] == 3
+            e.key: f"observation.images.{self.names[e.key]}"
+            for e in spec.images
+            if e.shape[2] == 3 and not (e.layout and e.layout.depth_mm)
         }
         self.columns: dict[str, Any] = dict(self.videos)
         first = 0
@@ -114,11 +120,30 @@ class _Files:
         return path
 
 
+class _Sample:
+    """Rows drawn evenly from all that it is shown. A mean of each episode's quantiles would be too narrow."""
+
+    def __init__(self) -> None:
+        self._rng, self._keys = np.random.default_rng(0), np.zeros(0)
+        self._rows: Array | None = None
+
+    def add(self, rows: Array) -> None:
+        rows = rows if self._rows is None else np.concatenate([self._rows, rows])
+        keys = np.concatenate([self._keys, self._rng.random(len(rows) - len(self._keys))])
+        kept = keys.argsort()[: max(1, min(_SAMPLE_ROWS, _SAMPLE_NUMBERS // rows[0].size))]
+        self._rows, self._keys = rows[kept], keys[kept]
+
+    def quantiles(self) -> dict[str, Array]:
+        assert self._rows is not None
+        return {name: value for name, value in _stats(self._rows, 0).items() if name in _QUANTILES}
+
+
 def write(export: Export, folder: Path) -> None:
     spec, features = export.spec, _Features(export.spec, export.units)
     fps = max(1, round(spec.rate_hz / spec.action_repeat)) if spec.rate_hz else _DEFAULT_FPS
     totals: dict[str, dict[str, Array]] = {}
     columns: dict[str, Array] = {}
+    samples: defaultdict[str, _Sample] = defaultdict(_Sample)
     with ExitStack() as whole:
         endings = _Files(folder, 0, fps, whole)
         by_file = groupby(
@@ -129,7 +154,7 @@ def write(export: Export, folder: Path) -> None:
                 files = _Files(folder, number, fps, stack)
                 for outgoing in group:
                     columns = _columns(features, outgoing, export, fps)
-                    stats = _add_episode(files, features, outgoing, columns, fps)
+                    stats = _add_episode(files, features, outgoing, columns, fps, samples)
                     totals = {name: _joined(totals.get(name), own) for name, own in stats.items()}
                     endings.add_table(ENDINGS_PATH, _ending(features, outgoing, export.episodes - 1))
     if not export.episodes:
@@ -144,6 +169,7 @@ def write(export: Export, folder: Path) -> None:
         episode="episode_index",
     )
     (folder / NOTE_PATH).write_bytes(msgspec.json.format(msgspec.json.encode(export.note(own))))
+    totals = {name: one | samples[name].quantiles() for name, one in totals.items()}
     stats_text = {name: {key: x.tolist() for key, x in one.items()} for name, one in totals.items()}
     (folder / "meta/stats.json").write_text(json.dumps(stats_text, indent=2))
     (folder / "meta/info.json").write_text(json.dumps(_info(export, features, columns, fps), indent=2))
@@ -168,11 +194,16 @@ def _columns(features: _Features, outgoing: Outgoing, export: Export, fps: int) 
 
 
 def _add_episode(
-    files: _Files, features: _Features, outgoing: Outgoing, columns: dict[str, Array], fps: int
+    files: _Files,
+    features: _Features,
+    outgoing: Outgoing,
+    columns: dict[str, Array],
+    fps: int,
+    samples: dict[str, _Sample],
 ) -> dict[str, dict[str, Array]]:
     length, first = len(outgoing.episode), int(columns["index"][0])
     files.add_table(DATA_PATH, _table(columns))
-    stats = {name: _stats(rows.reshape(length, -1), length) for name, rows in columns.items()}
+    values = {name: rows.reshape(length, -1) for name, rows in columns.items()}
     row: dict[str, Any] = {"episode_index": int(columns["episode_index"][0]), "tasks": [features.spec.name]}
     row |= {"length": length, "dataset_from_index": first, "dataset_to_index": first + length}
     for prefix in ("data", "meta/episodes", *(f"videos/{name}" for name in features.videos.values())):
@@ -183,7 +214,10 @@ def _add_episode(
         row[f"videos/{name}/from_timestamp"] = files.frames / fps
         row[f"videos/{name}/to_timestamp"] = (files.frames + length) / fps
         # For each colour, in [0, 1], from a sample of the pixels.
-        stats[name] = _stats(frames[:, ::4, ::4].reshape(-1, 3, 1, 1) / 255, length)
+        values[name] = frames[:, ::4, ::4].reshape(-1, 3, 1, 1) / 255
+    stats = {name: _stats(rows, length) for name, rows in values.items()}
+    for name, rows in values.items():
+        samples[name].add(rows)
     files.frames += length
     row |= {f"stats/{name}/{key}": x.tolist() for name, one in stats.items() for key, x in one.items()}
     files.add_table(EPISODES_PATH, pa.Table.from_pylist([row]))
@@ -218,6 +252,7 @@ def _table(columns: dict[str, Array]) -> pa.Table:
 def _stats(values: Array, count: int) -> dict[str, Array]:
     values = np.nan_to_num(values.astype(np.float64), posinf=0, neginf=0)
     found = {"min": values.min(0), "max": values.max(0), "mean": values.mean(0), "std": values.std(0)}
+    found |= dict(zip(_QUANTILES, np.quantile(values, list(_QUANTILES.values()), axis=0), strict=True))
     return found | {"count": np.array([count])}
 
 

@@ -41,14 +41,18 @@ class MinariSource:
         except _ERRORS as error:
             raise unreadable(file, error) from None
         actions, observed = self._storage.action_space, self._storage.observation_space
-        if not isinstance(actions, spaces.Box):
+        if not isinstance(actions, spaces.Box | spaces.Discrete):
             raise UserError(
-                f"{request.path} has the actions {actions}, and robotrl needs a Box. Use another set."
+                f"{request.path} has the actions {actions}, and this reads a Box or a Discrete. Give its "
+                "episodes to robotrl.EpisodeWriter(folder, like=env)."
             )
         self.task = read_note(metadata["robotrl"], file) if "robotrl" in metadata else None
         names: dict[str, Any] = {key: f"observations/{key}" for key in _by_key(observed)}
         known: dict[str, Any] = dict(_STEPS)
-        if actions.is_bounded():
+        if isinstance(actions, spaces.Discrete):
+            first = float(actions.start)
+            known |= {"action_low": first, "action_high": first + int(actions.n) - 1, "choices": (0,)}
+        elif actions.is_bounded():
             known |= {"action_low": tuple(actions.low.ravel()), "action_high": tuple(actions.high.ravel())}
         self.map = overlaid(self.task.map if self.task else ColumnMap(names, **known), request.map_file)
 

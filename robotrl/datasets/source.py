@@ -7,8 +7,9 @@ from typing import Any, Literal, Protocol
 
 import msgspec
 
-from robotrl.config.settings import Positive, PositiveCount
+from robotrl.config.settings import Count, Positive, PositiveCount
 from robotrl.core.errors import NewerFormat, UserError
+from robotrl.core.logging import log
 from robotrl.core.specs import TaskSpec
 
 # A column, a part of one as `name[0:3]`, a pattern as `joint_*`, or a list of those, joined in order.
@@ -32,11 +33,12 @@ class ColumnMap:
     episode: str | None = None
     truncated: str | None = None
     time: str | None = None  # in seconds
-    # These four describe the task, where nothing else does.
+    # These five describe the task, where nothing else does.
     rate_hz: Positive | None = None
     action_low: float | tuple[float, ...] | None = None
     action_high: float | tuple[float, ...] | None = None
     privileged: tuple[str, ...] = ()
+    choices: tuple[Count, ...] = ()  # the action's entries that are the number of a choice
     image_size: tuple[PositiveCount, PositiveCount] | None = None  # height and width
     decimal: Literal[".", ","] | None = None
 
@@ -51,6 +53,7 @@ class Request:
     path: Path
     map_file: str | None
     words: Sequence[str] = ()  # `key=value` settings
+    partial: bool = False  # leave out what cannot be read
 
 
 class Task(msgspec.Struct):
@@ -109,6 +112,24 @@ def read_note(text: str | bytes, where: object) -> Note:
         ) from None
 
 
+class Unreadable(UserError):
+    """A file lacks some of its bytes."""
+
+    def __init__(self, path: object, cause: str) -> None:
+        super().__init__(f"cannot read {path}: {cause}. It may be truncated; copy or download it again.")
+        self.cause = cause
+
+
 def unreadable(path: object, error: object) -> UserError:
-    cause = " ".join(str(error).split()).rstrip(".")
-    return UserError(f"cannot read {path}: {cause}. It may be truncated; copy or download it again.")
+    if isinstance(path, Path) and is_lfs_pointer(path):
+        return UserError(f"{path} is only a Git LFS pointer. Run `git lfs pull` in its repository.")
+    return Unreadable(path, " ".join(str(error).split()).rstrip("."))
+
+
+def is_lfs_pointer(path: Path) -> bool:
+    small = path.is_file() and path.stat().st_size < 1024
+    return small and path.read_bytes().startswith(b"version https://git-lfs")
+
+
+def leave_out(what: object, error: Unreadable) -> None:
+    log.warning(f"warning: {what} is left out: {error.cause}.")

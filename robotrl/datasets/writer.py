@@ -2,18 +2,22 @@
 
 from collections.abc import Mapping
 from contextlib import ExitStack
+from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from robotrl.core import registry
 from robotrl.core.errors import UserError
 from robotrl.core.files import new_folder
-from robotrl.core.specs import Array, ObservationSpec, TaskSpec, flatten_keys
+from robotrl.core.specs import Array, TaskSpec, flatten_keys
+from robotrl.core.structures import named_parts
 from robotrl.datasets import layout
 from robotrl.datasets.assembly import Assembly
 from robotrl.datasets.importing import stored_task
+from robotrl.datasets.pictures import entry_for
 from robotrl.datasets.source import ColumnMap, Task, array_rows
 from robotrl.storage.store import EpisodeStore
 
@@ -29,14 +33,20 @@ class EpisodeWriter:
         self,
         path: str | Path,
         *,
-        like: str | Path | None = None,
+        like: Any = None,
         action_low: ArrayLike = -1.0,
         action_high: ArrayLike = 1.0,
         rate_hz: float | None = None,
     ) -> None:
-        """With `like`, the task is that of another recording or run. Else the first episode decides it."""
+        """`like` gives the task: a Gymnasium env, a recording or a run. Else the first episode decides it."""
         self._path, self._bounds, self._rate_hz = path, (action_low, action_high), rate_hz
-        self._task = stored_task(like) if like else None
+        self._task = (
+            None
+            if like is None
+            else stored_task(like)
+            if isinstance(like, str | PathLike)
+            else _task_of(like)
+        )
         self._stack: ExitStack | None = None
         self._store: EpisodeStore | None = None
         self._episodes = 0
@@ -56,8 +66,8 @@ class EpisodeWriter:
 
     def add(
         self,
-        observations: ArrayLike | Mapping[str, Any],
-        actions: ArrayLike,
+        observations: Any,
+        actions: Any,
         rewards: ArrayLike | None = None,
         *,
         terminated: bool = False,
@@ -69,15 +79,15 @@ class EpisodeWriter:
             raise UserError("an EpisodeWriter writes inside `with EpisodeWriter(...) as writer:`. Add that.")
         name = f"episode {self._episodes + 1}"
         try:
-            named = (
-                flatten_keys(observations) if isinstance(observations, Mapping) else {"state": observations}
-            )
+            named = self._named(observations)
+            if self._task and self._task.spec.action_leaves:
+                actions = self._flat(self._task.spec, actions)
             seen = {f"observation/{key}": np.asarray(value) for key, value in named.items()}
             given = {"action": actions, "reward": rewards, "intervened": intervened}
             steps = {key: np.asarray(value) for key, value in given.items() if value is not None}
             count, lengths = len(steps["action"]), {len(rows) for rows in seen.values()}
             fits = count and {len(rows) for rows in steps.values()} == {count}
-        except (ValueError, TypeError) as error:
+        except (ValueError, TypeError, IndexError) as error:
             raise UserError(f"{name} is not arrays with a row for each step ({error}). Stack them.") from None
         if not fits or lengths not in ({count}, {count + 1}):
             raise UserError(
@@ -96,8 +106,24 @@ class EpisodeWriter:
         self._store.append(list(assembly.records(rows)))
         self._episodes += 1
 
+    def _named(self, observations: Any) -> dict[str, Any]:
+        """From arrays by key, one array, or a list of observations as an env gave them."""
+        if isinstance(observations, Mapping):
+            return flatten_keys(observations)
+        keys = [entry.key for entry in self._task.spec.observations] if self._task else ["state"]
+        if isinstance(observations[0], Mapping):
+            keys = list(flatten_keys(observations[0]))
+        elif not (isinstance(observations[0], tuple) and keys[0][:1].isdigit()):
+            return {"state": observations}
+        steps = list(map(named_parts, observations))
+        return {key: [step.get(key) for step in steps] for key in keys}
+
+    @staticmethod
+    def _flat(spec: TaskSpec, actions: Any) -> Array:
+        return np.array([spec.from_env(action) for action in actions])
+
     def _first_task(self, samples: dict[str, tuple[Any, Array]], actions: int) -> Task:
-        entries = tuple(ObservationSpec(key, x.shape, x.dtype.name) for key, (_, x) in samples.items())
+        entries = tuple(entry_for(key, x) for key, (_, x) in samples.items())
         try:
             low, high = (
                 tuple(np.broadcast_to(np.asarray(b, np.float32), actions).tolist()) for b in self._bounds
@@ -107,3 +133,8 @@ class EpisodeWriter:
         return Task(
             TaskSpec("imported", entries, low, high, rate_hz=self._rate_hz and float(self._rate_hz)), {}
         )
+
+
+def _task_of(env: Any) -> Task:
+    adapted = registry.load("adapter", "gymnasium")(env)
+    return Task(adapted.spec, {"task": adapted.settings(), "robot": None})

@@ -197,12 +197,15 @@ def _top_comment(program: Program, title: str, prefix: str, footprint: Footprint
         lines.append("Observations are doubles, since some lie too far from zero for a float.")
     first = 0
     for entry in spec.vectors("policy"):
-        lines.append(f"obs[{first}..{first + entry.size - 1}]: {entry.key}")
+        one_hot = "" if entry.one_hot_from is None else f", one-hot from {entry.one_hot_from}"
+        lines.append(f"obs[{first}..{first + entry.size - 1}]: {entry.key}{one_hot}")
         first += entry.size
     for index, part in enumerate(spec.action.parts):
         meaning = f"{part.low:g} to {part.high:g}"
         if part == Discrete(part.name):
             meaning = "-1 closes, 0 stays, 1 opens"
+        elif isinstance(part, Discrete) and not part.ordered:
+            meaning += ", a whole number"
         elif isinstance(part, Discrete):
             meaning += f", in {part.choices} even choices"
         lines.append(f"action[{index}]: {part.name and part.name + ', '}{meaning}")

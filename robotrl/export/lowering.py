@@ -174,6 +174,11 @@ class Lowered:
             raw,
             choices,
         )
+        for entry in spec.action.categorical:
+            # Exactly a whole number, so that a cast to int cannot fall short.
+            self._statement(
+                "action[%s] = (float)(long)(action[%s] + (action[%s] < 0.0f ? -0.5f : 0.5f));", *[entry] * 3
+            )
         for at, span in memory:
             self._call(kernels.COPY, span, Span(STATE, at, span.size), span.size, lead="if (finite) ")
 

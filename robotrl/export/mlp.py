@@ -5,7 +5,8 @@ from torch import Tensor, nn
 
 from robotrl.core.errors import UserError
 from robotrl.export import program as ops
-from robotrl.export.exportable import Exportable, action_mean, linear, normalised
+from robotrl.export.choices import chosen_action, chosen_logits
+from robotrl.export.exportable import Exportable, linear, normalised
 from robotrl.nn.networks import LAYER_NORM_EPSILON, Ops
 from robotrl.policies.mlp import MlpPolicy
 
@@ -40,6 +41,9 @@ def describe_mlp(policy: MlpPolicy) -> Exportable:
 
     def reference(obs: Tensor, older: Tensor, executed: Tensor) -> tuple[Tensor, Tensor]:
         actions = torch.cat([older, executed], dim=1)
-        return policy(torch.cat([obs, actions], dim=1))[0], actions[:, size:]
+        outputs = policy.network(policy.normaliser(torch.cat([obs, actions], dim=1)))
+        return chosen_logits(outputs, spec.action), actions[:, size:]
 
-    return Exportable(ops.Program(spec, action_mean(x, policy.network.head), memory), reference)
+    return Exportable(
+        ops.Program(spec, chosen_action(x, policy.network.head, spec.action), memory), reference
+    )

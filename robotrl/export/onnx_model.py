@@ -148,6 +148,9 @@ def _add_outputs(graph: _Graph, program: Program, values: dict[Node, str]) -> No
     unit = _quantised(graph, spec.action, unit) if spec.action.discrete else unit
     centre, radius = spec.action.centre_and_radius
     wanted = graph("Add", graph("Mul", unit, graph.constant(radius)), graph.constant(centre))
+    if categorical := spec.action.categorical:
+        whole = graph.constant([entry in categorical for entry in range(spec.action_size)], bool)
+        wanted = graph("Where", whole, graph("Round", wanted), wanted)
     safe = graph.constant(spec.fallback_action)
     graph("Where", finite, graph.clamp(wanted, *spec.action.bounds), safe, name="action")
     if program.state_size:

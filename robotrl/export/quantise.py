@@ -9,7 +9,7 @@ from robotrl.core.errors import CheckFailed
 from robotrl.core.specs import Array
 from robotrl.export.arithmetic import INT16_LIMIT
 from robotrl.export.interpreter import Inputs, node_values
-from robotrl.export.program import Dense, IntegerDense, Node, Program, Quantise, Standardise
+from robotrl.export.program import Choice, Dense, IntegerDense, Node, Program, Quantise, Standardise
 
 WEIGHT_LIMIT = 127
 SUM_LIMIT = 2**31 - 1
@@ -32,7 +32,8 @@ def quantise(program: Program, calibration: Inputs) -> Program:
     # The int16 form of a node, and what one of its steps is worth.
     integers: dict[Node, tuple[Node, float]] = {}
     for node in program.nodes:
-        if not isinstance(node, Dense):
+        # A layer that only looks up a choice's value must keep it exact.
+        if not isinstance(node, Dense) or (node.size == 1 and isinstance(node.inputs[0], Choice)):
             rewritten[node] = replace(node, inputs=tuple(rewritten[x] for x in node.inputs))
             continue
         (source,) = node.inputs

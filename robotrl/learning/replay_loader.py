@@ -18,6 +18,7 @@ from robotrl.learning.spikes import SpikeWatch
 from robotrl.replay import transforms
 from robotrl.replay.buffer import Replay, bytes_per_slot
 from robotrl.replay.frames import Frames, frame_bytes
+from robotrl.replay.hindsight import Hindsight
 from robotrl.storage.outcome import Outcome
 from robotrl.storage.records import Codec, DamagedRecord, Event, Step
 from robotrl.storage.run_stats import RunStats
@@ -60,6 +61,10 @@ class ReplayLoader:
                     "A Gymnasium env's are named by task.reward_terms, and curriculum=null drops them all."
                 )
         self._read = self.unrewarded = 0
+        # A goal's reward must be the one that training sees.
+        own_reward = not (sampling.experts_only or options.rlif or options.classifier or options.demos_reward)
+        relabels = spec.goal_reward and settings.hindsight and own_reward
+        self._hindsight = Hindsight(spec, settings.hindsight) if relabels else None
         self.spikes, self.stats = SpikeWatch(spec), RunStats(spec)
         slot_bytes = bytes_per_slot(spec, sampling.action_history, len(terms) + len(sampling.signals))
         picture_bytes, budget = frame_bytes(spec, sampling.encoding), settings.memory_gb * 1e9
@@ -73,7 +78,9 @@ class ReplayLoader:
         try:
             self._frames = Frames(spec, resident, folder, sampling.encoding)
             history, signals, sources = sampling.action_history, sampling.signals, settings.sources
-            self.buffer = Replay(spec, capacity, pinned, history, terms, signals, self._frames, sources)
+            self.buffer = Replay(
+                spec, capacity, pinned, history, terms, signals, self._frames, sources, self._hindsight
+            )
         except MemoryError:
             raise UserError(f"replay needs {need}, more than there is. Lower replay.memory_gb.") from None
         if demonstrations:
@@ -102,6 +109,8 @@ class ReplayLoader:
         prior = f" and {self.buffer.demonstrations.size:,} demonstration steps" if demonstrations else ""
         held = f"the last {capacity:,} steps{prior}" if options.online else prior.removeprefix(" and ")
         log.info(f"replay keeps {held}, and will need up to {need}")
+        if self._hindsight:
+            log.info(f"{settings.hindsight:.0%} of each batch gets a goal in hindsight (replay.hindsight)")
         if self._rlif:
             log.info("rlif: takeovers are the only reward that training sees")
         if picture_bytes and resident < slots:
@@ -170,7 +179,8 @@ class ReplayLoader:
         """Only an agent that names signals takes them, as a third argument."""
         rewards = [step.reward for step in steps if step.reward is not None and not self._rlif]
         signals = {name: np.array([step.signals.get(name, 0.0) for step in steps]) for name in self._signals}
-        self._observe(np.array(vectors), np.array(rewards), *[signals] if signals else [])
+        seen = self._hindsight.with_goals_reached(np.array(vectors)) if self._hindsight else np.array(vectors)
+        self._observe(seen, np.array(rewards), *[signals] if signals else [])
 
 
 def _sound(store: EpisodeStore, rows: Iterable[Row]) -> Iterator[Row]:

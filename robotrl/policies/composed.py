@@ -75,7 +75,7 @@ class ComposedPolicy(Policy, Generic[HeadT]):
         inputs, state = encoder.step(observation, executed, state)
         if explore:
             if head.warms_up and self.explores_uniformly:
-                return rng.uniform(-1, 1, executed.shape).astype(np.float32), state
+                return self.spec.action.uniform(rng, len(executed)), state
             state = head.advance_noise(state, rng)
         state = head.draw(state, rng)
 

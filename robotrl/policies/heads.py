@@ -54,10 +54,7 @@ class GaussianHead(PolicyHead):
     ) -> tuple[Tensor, Tensor, Tensor]:
         """An action, its log density, and the deterministic action."""
         mean, log_std = self(inputs, dropout_mask)
-        raw = mean + log_std.exp() * noise
-        log_gaussian = -0.5 * noise.square() - log_std - 0.5 * math.log(2 * math.pi)
-        log_slope = 2 * (math.log(2) - raw - nn.functional.softplus(-2 * raw))
-        return raw.tanh(), (log_gaussian - log_slope).sum(-1), mean.tanh()
+        return *squashed_sample(mean, log_std, noise), mean.tanh()
 
     def decide(self, inputs: Array, state: State, rng: np.random.Generator | None) -> Array:
         network, last = self.network, self.network.head
@@ -143,6 +140,14 @@ class GsdeHead(GaussianHead):
         """The deviation for each action and feature. The last layer's second half holds their logarithms."""
         last, size = self.network.head, self._size
         return (last.weight[size:] + last.bias[size:, None]).exp() / math.sqrt(last.weight.shape[1])
+
+
+def squashed_sample(mean: Tensor, log_std: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+    """tanh(mean + std * noise), and its log density."""
+    raw = mean + log_std.exp() * noise
+    log_gaussian = -0.5 * noise.square() - log_std - 0.5 * math.log(2 * math.pi)
+    log_slope = 2 * (math.log(2) - raw - nn.functional.softplus(-2 * raw))
+    return raw.tanh(), (log_gaussian - log_slope).sum(-1)
 
 
 def pin_log_std(network: Network, log_std: float) -> None:

@@ -8,7 +8,8 @@ import numpy as np
 
 from robotrl.core.arrays import exact_array
 from robotrl.core.errors import UserError
-from robotrl.core.specs import Array, ObservationSpec, flatten_keys
+from robotrl.core.specs import Array
+from robotrl.core.structures import named_parts
 from robotrl.policies.folder import read_policy
 from robotrl.policies.protocols import Policy
 
@@ -30,14 +31,12 @@ class LoadedPolicy:
         self._executed = np.zeros((1, self._policy.spec.action_size), np.float32)
         self._rng = np.random.default_rng(0)
 
-    def act(self, obs: Any) -> Array:
-        """The deterministic action, in the env's own units.
+    def act(self, obs: Any) -> Any:
+        """The deterministic action, in the env's own units and in the form of its action space.
 
         `obs` is one observation as the env gives it, or its values flattened in the order of the keys.
         """
-        spec = self._policy.spec
-        action = self._in_env_units(self._step(self._batched(obs)))
-        return action[0] if spec.action_shape is None else action.reshape(spec.action_shape)
+        return self._policy.spec.for_env(self._in_env_units(self._step(self._batched(obs)))[0])
 
     def chunk(self, obs: Any, executed: Any = None) -> Array:
         """All the actions that the policy decides at once, as rows. One that has a memory gives one.
@@ -70,15 +69,15 @@ class LoadedPolicy:
     def _batched(self, obs: Any) -> dict[str, Array]:
         entries, dtype = self._entries, np.dtype(self._policy.spec.vector_dtype).name
         try:
-            if isinstance(obs, Mapping):
-                values = flatten_keys(obs)
+            if isinstance(obs, Mapping) or (isinstance(obs, tuple) and entries[0].key[:1].isdigit()):
+                values = named_parts(obs)
                 parts = [values[entry.key] for entry in entries]
             elif len(entries) == 1:
                 parts = [obs]
             else:
                 parts = np.split(np.ravel(obs), np.cumsum([entry.size for entry in entries[:-1]], dtype=int))
             batched = {
-                entry.key: _fitted(part, entry, dtype)[None]
+                entry.key: entry.taken(part, None if entry.is_image else dtype)[None]
                 for entry, part in zip(entries, parts, strict=True)
             }
         except (KeyError, ValueError, TypeError) as error:
@@ -88,10 +87,3 @@ class LoadedPolicy:
         if not all(np.isfinite(part).all() for part in batched.values()):
             raise UserError("the observation is not finite (NaN or infinity), so no action is safe.")
         return batched
-
-
-def _fitted(part: Any, entry: ObservationSpec, vector_dtype: str) -> Array:
-    """`part` has the entry's shape, or is flat."""
-    if np.size(part) == entry.size and np.squeeze(part).ndim == 1:
-        part = np.reshape(part, entry.shape)
-    return exact_array(part, entry.shape, entry.dtype if entry.is_image else vector_dtype)

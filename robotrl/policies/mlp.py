@@ -27,6 +27,10 @@ class MlpArchitecture:
     sequence: SequenceLength = 1  # above 1, a `ChunkQueue`
     vision: EncoderArchitecture = field(default_factory=EncoderArchitecture)
 
+    def network(self, inputs: int, outputs: int) -> Network:
+        sizes = inputs, self.hidden, outputs
+        return Simba(*sizes) if self.simba else Mlp(*sizes, self.layer_norm)
+
 
 class MlpPolicy(ComposedPolicy[GaussianHead]):
     kind = "mlp"
@@ -36,18 +40,23 @@ class MlpPolicy(ComposedPolicy[GaussianHead]):
         require_layers(architecture.hidden)
         encoder = ObservationEncoder(spec, architecture.vision, architecture.action_history)
         length = architecture.sequence
-        sizes = encoder.size, architecture.hidden, 2 * length * spec.action_size
-        network = Simba(*sizes) if architecture.simba else Mlp(*sizes, architecture.layer_norm)
-        head: GaussianHead
-        if architecture.noise_steps:
-            head = GsdeHead(network, architecture.noise_steps)
-        elif architecture.smooth_noise:
-            head = SmoothHead(network)
-        else:
-            head = DeterministicHead(network) if architecture.noise_after_tanh else GaussianHead(network)
+        head = self.new_head(spec, architecture, encoder.size)
         chunker = ChunkQueue(spec.action, length) if length > 1 else Chunker(spec.action)
         super().__init__(spec, architecture, encoder, head, chunker)
         self.quantise = Quantiser(spec.action, length)
+
+    @staticmethod
+    def new_head(spec: TaskSpec, architecture: MlpArchitecture, inputs: int) -> GaussianHead:
+        network = architecture.network(inputs, 2 * architecture.sequence * spec.action_size)
+        if architecture.noise_steps:
+            return GsdeHead(network, architecture.noise_steps)
+        if architecture.smooth_noise:
+            return SmoothHead(network)
+        return DeterministicHead(network) if architecture.noise_after_tanh else GaussianHead(network)
+
+    def coded(self, actions: Tensor) -> Tensor:
+        """Actions in [-1, 1], in the form that `mode` and `sample` give."""
+        return actions
 
     @property
     def network(self) -> Network:

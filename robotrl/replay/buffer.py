@@ -9,6 +9,7 @@ import torch
 from robotrl.core.batch import GOAL_STATE, REACHES_GOAL, Batch, Sampling, name_observations
 from robotrl.core.specs import REWARD_TERM, Array, TaskSpec
 from robotrl.replay.frames import Frames
+from robotrl.replay.hindsight import Hindsight
 from robotrl.replay.priorities import CANDIDATES, Priorities
 from robotrl.replay.slots import Online, Ring, SlotSet
 from robotrl.replay.steps import StepTable
@@ -56,9 +57,10 @@ class Replay:
         signals: Sequence[str] = (),
         frames: Frames | None = None,
         sources: Mapping[str, float] | None = None,
+        hindsight: Hindsight | None = None,
     ) -> None:
         """It keeps these `terms` of the reward and these `signals` of each step."""
-        self._spec = spec
+        self._spec, self._hindsight = spec, hindsight
         self._codec = Codec(spec)
         self._pinned, self._pinned_used = pinned, 0
         slots = pinned + capacity
@@ -166,6 +168,8 @@ class Replay:
             is_expert=tensor(steps.is_expert.take(left)),
             extras=extras | {name: tensor(steps.signals[name].take(left)) for name in sampling.signals},
         )
+        if self._hindsight:
+            batch = self._hindsight.relabel(batch, steps, self._states, path, rng)
         for transform in transforms:
             batch = transform(batch, steps, left)
         return batch
@@ -288,6 +292,8 @@ class Replay:
         for name, values in steps.signals.items():
             values[slot] = step.signals.get(name, 0.0)
         steps.rewards[slot], steps.terminated[slot] = step.reward or 0.0, step.terminated
+        if step.terminated and self._hindsight:
+            self._hindsight.note_end(self._states[following])
         steps.is_expert[slot] = ring is not None and step.intervened
         steps.next[slot], steps.previous[following] = following, slot
         self._offer(slot, ring)

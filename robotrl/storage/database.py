@@ -111,6 +111,7 @@ class Database:
                 # A write-ahead log is found through shared memory, which two hosts do not have.
                 self.query(f"PRAGMA journal_mode = {'TRUNCATE' if is_networked(path) else 'WAL'}")
                 self.query(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+                self.query(f"PRAGMA fullfsync = {durable}")  # on macOS, fsync stops at the drive cache
                 self.query("PRAGMA secure_delete = OFF")
                 self.query(f"PRAGMA journal_size_limit = {64 << 20}")
         except UserError:

@@ -110,7 +110,10 @@ def _is_discarded(store: EpisodeStore, episode_id: bytes, last_event: object) ->
 
 def _episodes(store: EpisodeStore, layer: str | None) -> Iterator[Episode]:
     with store:
-        yield from (located.episode for located in located_episodes(store, layer))
+        entries = [e for e in store.spec.observations if e.layout or e.one_hot_from is not None]
+        for episode in (located.episode for located in located_episodes(store, layer)):
+            given = {entry.key: entry.as_given(episode.observations[entry.key]) for entry in entries}
+            yield replace(episode, observations=episode.observations | given)
 
 
 def _reviewed(episode: Episode, verdict: bool | None) -> Episode:

@@ -1,11 +1,17 @@
 """Runs a stored policy with no learner, and says how well it does unassisted."""
 
 from collections import deque
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
 from typing import Any
 
+from robotrl.acting.recorder import Identity
 from robotrl.acting.seeds import Seeds
 from robotrl.config.schema import Config, Options
+from robotrl.config.stored import is_run
+from robotrl.core.errors import UserError
+from robotrl.core.files import lock_folder
 from robotrl.core.logging import count
 from robotrl.core.progress import ProgressLine
 from robotrl.core.signals import Stop
@@ -18,9 +24,11 @@ from robotrl.learning.compute import torch_threads
 from robotrl.policies.based import BaseAlone
 from robotrl.policies.folder import FORMAT, Description, StoredPolicy, require_fit
 from robotrl.storage.figures import LISTED_EPISODES
+from robotrl.storage.inspection import store_stats
 from robotrl.storage.outcome import Outcome
 from robotrl.storage.progress_text import planning_text
 from robotrl.storage.scoring import Scores
+from robotrl.storage.store import EpisodeStore
 from robotrl.workflows.acting import open_actor
 from robotrl.workflows.env_bundle import EnvBundle, open_envs
 from robotrl.workflows.judge import judge_name
@@ -36,6 +44,7 @@ def run_policy(
     stop: Stop,
     video: str | None,
     plot: str | None,
+    out: str | None = None,
     **flags: Any,
 ) -> dict[str, Any]:
     """Opens the env and files around `evaluate`, which gets the `flags`. With no policy, the base acts."""
@@ -49,10 +58,27 @@ def run_policy(
             env.prepare_rendering()
         draw = plotter(bundle.env, plot) if plot else None
         prepare_to_act(stored.policy, options, bundle, episodes and episodes * (bundle.env.spec.horizon or 1))
-        result = evaluate(stored, bundle, episodes, options.seed, stop, options, writer, **flags)
+        require_fit(stored, bundle.env.spec)
+        store = stack.enter_context(_stored_in(Path(out).expanduser(), bundle)) if out else None
+        robot = str(config.name("robot"))
+        result = evaluate(
+            stored, bundle, episodes, options.seed, stop, options, writer, store=store, robot=robot, **flags
+        )
         if draw:
             draw()
     return result | {"judge": judge_name(config)}
+
+
+@contextmanager
+def _stored_in(folder: Path, bundle: EnvBundle) -> Iterator[EpisodeStore]:
+    if is_run(folder):
+        raise UserError(f"{folder} is a training run. Store the episodes in another folder.")
+    with (
+        lock_folder(folder, "pass another --out"),
+        EpisodeStore.for_writing(folder, bundle.env.spec, bundle.origin, durable=bundle.real) as store,
+    ):
+        store.require_sound()
+        yield store
 
 
 def _base_alone(bundle: EnvBundle) -> StoredPolicy:
@@ -73,6 +99,8 @@ def evaluate(
     *,
     enable_motion: bool = False,
     command: str = "eval",
+    store: EpisodeStore | None = None,
+    robot: str = "sim",
 ) -> dict[str, Any]:
     """Until the episodes are done or it is stopped. The command "run" also ends at the setting `steps`."""
     spec, options = bundle.env.spec, options or Options()
@@ -98,10 +126,12 @@ def evaluate(
         options,
         bundle,
         lambda: (stored.policy, stored.version),
-        None,
-        Seeds(seed, "eval"),
+        store,
+        # Starts that are stored already are not given again.
+        Seeds(seed, "eval", first=store_stats(store).starts if store else 0),
         stop,
         explore=False,
+        identity=lambda: Identity(robot),
         enable_motion=enable_motion,
         after_step=after_step,
     ) as actor:

@@ -23,10 +23,11 @@ def import_data(
     like: str | None,
     units: Units,
     config_file: str | None,
+    salvage: bool = False,
 ) -> dict[str, Any]:
     if config_file and _SO101 not in words:
         raise UserError("an import takes --config only with --robot so101. Give task=NAME with its settings.")
-    request = Request(Path(source).expanduser(), map_file, words)
+    request = Request(Path(source).expanduser(), map_file, words, salvage)
     return import_source(request, kind, out, like, partial(_named_task, config_file), units)
 
 

@@ -72,7 +72,9 @@ def take_over_clone(init: str, clone: Policy, policy: Policy) -> None:
     cure = "Leave the agent's settings out, or let it guide a new agent with finetune.method=jsrl."
     student = cast(MlpPolicy, policy)
     smooth = student.architecture.smooth_noise
-    if dataclasses.replace(clone.architecture, smooth_noise=smooth) != student.architecture:
+    own = dataclasses.asdict(student.architecture)
+    exploration = {key: own[key] for key in ("smooth_noise", "epsilon_greedy") if key in own}
+    if dataclasses.asdict(clone.architecture) | exploration != own:
         raise UserError(f"the policy of {init} does not fit this agent. {cure}")
     log_std = student.network.head.bias[-1].item() if smooth else _CLONE_LOG_STD
     student.load_state_dict(clone.state_dict())

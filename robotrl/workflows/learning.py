@@ -49,6 +49,8 @@ def open_learner(
             demos = _demonstrations(config, run, spec, origin, loading)
             reads_init = not resumed or options.finetune.method == "jsrl" or "init" in config.explicit
             first = initial.read_init(options.init, run.path, spec) if options.init and reads_init else None
+            if spec.name.startswith(("gym/", "imported")):
+                log.info(describe_readings(spec))
             device = choose_device(options.device)
             agent, progress = _agent(config, run, spec, device)
             settings = SettingsLog(config, run, progress.agent, origin, stored)
@@ -65,6 +67,11 @@ def open_learner(
             raise UserError(
                 f"{options.demos} has steps with no reward. Give it rewards with `robotrl reward "
                 "label` and set demos_reward=NAME, or use agent=bc."
+            )
+        if demos and not (options.online or replay.largest_reward) and config.agent_settings().NEEDS_REWARDS:
+            log.warning(
+                f"warning: no reward in {options.demos} differs from 0, so no action is better than another. "
+                "Give it rewards with `robotrl reward label` and set demos_reward=NAME, or use agent=bc."
             )
         if not stored:  # without its settings, a new store would be taken for a recording
             settings.write_config()
@@ -99,6 +106,14 @@ def open_learner(
         yield learner
 
 
+def describe_readings(spec: TaskSpec) -> str:
+    """For a task whose observations robotrl had to tell apart by their shapes."""
+    entries = [entry for entry in spec.observations if entry.role != "logged"]
+    lines = "".join(f"\n  {entry.key}: {entry.reading}" for entry in entries)
+    setting = " (task.read.KEY changes that)" if spec.name.startswith("gym/") else ""
+    return f"observations are read as follows{setting}:{lines}"
+
+
 def pretraining_line(learner: Learner) -> ProgressLine:
     total = learner.schedule.pretrain_updates
     return ProgressLine(lambda: f"{learner.updates}/{total} updates", total)
@@ -109,6 +124,11 @@ def _agent(config: Config, run: RunFolder, spec: TaskSpec, device: torch.device)
     options, settings = config.options, sized_agent(config, spec, device)
     if spec.has_base and options.online and not settings.LEARNS_ON_A_BASE:
         raise UserError(f"agent={config.name('agent')} cannot learn on top of a base. Use agent=rlpd.")
+    if spec.action.categorical and not settings.MAKES_CHOICES:
+        raise UserError(
+            f"{spec.name} has discrete actions, which agent={config.name('agent')} cannot take. "
+            "Use agent=rlpd, sac, dqn, bc or dreamer."
+        )
     compiled = should_compile(options, settings.update_ratio, spec.action_repeat)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(options.seed)

@@ -19,11 +19,11 @@ from robotrl.export.quantise import quantise
 from robotrl.export.runner import Build, Runner
 from robotrl.export.samples import random_inputs
 from robotrl.policies.loaded import LoadedPolicy
-from support.agents import SPEC
+from support.agents import CHOICES, SPEC
 from support.exports import STRICT, built, lively_policy, untraced
 
 AGENTS = [
-    *((name,) for name in registry.names("agent") if name not in ("cqn", "flow")),  # they are refused
+    *((name,) for name in registry.names("agent") if name not in ("cqn", "dqn", "flow")),  # refused, or below
     ("flow", "agent.method=fql"),
     ("td3", "agent.action_history=1"),
     ("td3", "agent.action_history=5"),
@@ -53,6 +53,17 @@ def check_everywhere(policy, precision):
         assert found.logits is not None and same_bits(expected, found)
         difference = compare(exportable, inputs, found)
         assert difference.worst <= 1e-5 if precision == "float32" else 0 < difference.rms_share < 0.05
+
+
+@pytest.mark.parametrize("name", ["rlpd", "dreamer"])
+def test_unordered_choices_agree_everywhere_and_are_whole_numbers(name):
+    policy = lively_policy(name, spec=CHOICES)
+    check_everywhere(policy, "float32")
+    exportable, program, inputs, _ = built(policy)
+    found = run_onnx(onnx_bytes(program, "choices"), inputs)
+    assert compare(exportable, inputs, found).worst <= 1e-5
+    for actions in (found.action, interpret(quantise(program, inputs), inputs).action):
+        assert {2.0} < {2.0, *actions[:, 2]} <= set(range(2, 9))
 
 
 @pytest.mark.parametrize("precision", ["float32", "int8"])

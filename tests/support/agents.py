@@ -6,6 +6,7 @@ import torch
 
 from robotrl.agents.protocols import Setup
 from robotrl.config.compose import compose
+from robotrl.core.actions import ActionSpec, Continuous, Discrete
 from robotrl.core.batch import GOAL_STATE, REACHES_GOAL, Batch, name_observations
 from robotrl.core.specs import ObservationSpec, TaskSpec
 from robotrl.learning.compute import sized_agent
@@ -23,6 +24,15 @@ SPEC = TaskSpec(
 )
 FILMED = dataclasses.replace(
     SPEC, observations=(*SPEC.observations, ObservationSpec("view", (8, 8, 3), "uint8"))
+)
+
+# Two unordered choices in place of the last entries.
+CHOICES = TaskSpec.of(
+    "choices",
+    SPEC.observations,
+    ActionSpec(
+        (Discrete("", 3, -1, 1, ordered=False), Continuous("", 0, 0.5), Discrete("", 7, 2, 8, ordered=False))
+    ),
 )
 
 # An agent's name, and a setting that makes it another method.
@@ -43,6 +53,14 @@ OPTIONS = [
 
 
 def build_agent(name, *words, seed=0, spec=SPEC, **setup):
+    if name == "dqn" and not spec.action.categorical:
+        spec = dataclasses.replace(
+            spec,
+            gripper_entries=(),
+            discrete_entries=((0, 5), (1, 2), (2, 3)),
+            categorical_entries=(0, 1, 2),
+            action_high=(2.0, 1.0, 1.0),
+        )
     config = compose([*f"agent={name}".split(), "agent.hidden=[32,32]", "agent.batch_size=32", *words])
     settings = sized_agent(config, spec, torch.device("cpu"))
     torch.manual_seed(seed)

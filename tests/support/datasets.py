@@ -1,6 +1,7 @@
 """Episodes with every kind of value, and small files in other projects' layouts."""
 
 import json
+from pathlib import Path
 
 import av
 import h5py
@@ -127,4 +128,50 @@ def lerobot_v21(root, lengths=(3, 4), fps=10, names=None, values=lambda step: {}
                 shade = np.full((32, 48, 3), 40 * step % 256, np.uint8)
                 video.mux(stream.encode(av.VideoFrame.from_ndarray(shade, format="rgb24")))
             video.mux(stream.encode())
+    return root
+
+
+def lerobot_v3(
+    root, episodes=3, length=10, more=None, features=None, camera=False, side=32, late_s=0, listed_files=None
+):
+    """One data file and one video for each episode. Frame i has the grey level 10 i."""
+    root, top, listed = Path(root), "observation.images.top", []
+    features = {name: {"dtype": "float32", "shape": [2]} for name in ("observation.state", "action")} | (
+        features or {}
+    )
+    features |= {top: {"dtype": "video", "shape": [side, side, 3]}} if camera else {}
+    info = {"codebase_version": "v3.0", "fps": 10, "features": features}
+    info |= {"total_episodes": episodes, "total_frames": episodes * length}
+    info["data_path"] = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
+    info["video_path"] = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4"
+    for folder in ("meta/episodes/chunk-000", "data/chunk-000", f"videos/{top}/chunk-000"):
+        (root / folder).mkdir(parents=True)
+    (root / "meta/info.json").write_text(json.dumps(info))
+    for number in range(episodes):
+        rows = [
+            {
+                "observation.state": [number, step],
+                "action": [step / 50, -0.25],
+                "timestamp": step / 10 + late_s,
+            }
+            | {"episode_index": number, **(more(step) if more else {})}
+            for step in range(length)
+        ]
+        place = {"chunk_index": 0, "file_index": number}
+        pq.write_table(pa.Table.from_pylist(rows), root / info["data_path"].format(**place))
+        file = listed_files[number] if listed_files else number
+        listed.append(
+            {"episode_index": number, "length": length, "data/chunk_index": 0, "data/file_index": file}
+        )
+        if camera:
+            span = {"from_timestamp": 0.0, "to_timestamp": length / 10}
+            listed[-1] |= {f"videos/{top}/{key}": value for key, value in (place | span).items()}
+            with av.open(root / info["video_path"].format(**place, video_key=top), "w") as video:
+                stream = video.add_stream("libx264", 10)
+                stream.height, stream.width, stream.pix_fmt = side, side, "yuv420p"
+                for step in range(length):
+                    shade = np.full((side, side, 3), 10 * step % 250, np.uint8)
+                    video.mux(stream.encode(av.VideoFrame.from_ndarray(shade, format="rgb24")))
+                video.mux(stream.encode())
+    pq.write_table(pa.Table.from_pylist(listed), root / "meta/episodes/chunk-000/file-000.parquet")
     return root

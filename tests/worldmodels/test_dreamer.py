@@ -44,7 +44,8 @@ def test_the_actor_learns_by_the_score_function_and_not_through_the_model():
     loss = agent.imagination_losses(latents[:2], actions[:1].requires_grad_(), start)[0]["actor_loss"]
     # No head depends on the action here, so only the score function has a gradient.
     advantage = 0.5 * -1 - -1
-    expected = -advantage * torch.distributions.Normal(*agent.policy(latents[0])).log_prob(actions[0])
+    actor = agent.policy(latents[0])
+    expected = -advantage * torch.distributions.Normal(actor.mean, actor.std).log_prob(actions[0])
     actor = list(agent.policy.actor.parameters())
     found = torch.autograd.grad(loss, actor, retain_graph=True)
     torch.testing.assert_close(
@@ -238,7 +239,7 @@ def test_the_actor_clones_only_what_the_operator_did():
     for _ in range(40):
         agent.update(batch)
     latents = agent.loops.observe(Sequences.of(batch, []), torch.rand(5, 32, 4)).latents
-    torch.testing.assert_close(agent.policy(latents)[0].mean((0, 1)), shown, atol=0.15, rtol=0)
+    torch.testing.assert_close(agent.policy(latents).mode().mean((0, 1)), shown, atol=0.15, rtol=0)
 
 
 def test_preparing_takes_a_first_step_and_changes_no_weight():

@@ -65,5 +65,11 @@ def test_the_critic_fits_the_return_and_the_slow_critics_mean():
 
 def test_the_actor_weighs_the_log_density_by_the_advantage():
     action, mean, std = tensor([[2.0]]), tensor([[1.0]]), tensor([[0.5]])
-    loss = dreamer.actor_loss(action, mean, std, advantages=tensor([3.0]), weights=tensor([0.5]), eta=0.1)
+    loss = dreamer.actor_loss(
+        dreamer.log_density(action, mean, std),
+        std.log().sum(-1),
+        advantages=tensor([3.0]),
+        weights=tensor([0.5]),
+        eta=0.1,
+    )
     assert loss.item() == pytest.approx(-0.5 * (3 * (-2 + log(2)) - 0.1 * log(2)))

@@ -127,12 +127,13 @@ class Dreamer(Agent):
             update_average(self.return_percentiles, torch.stack(percentiles(returns)))
             low, high = self.return_percentiles
             advantages = (returns - values[:-1]) / (high - low).clamp(min=1)
-        (mean, std), slow_logits = self.policy(latents[:-1]), self.slow_value(latents[:-1])
+        actor, slow_logits = self.policy(latents[:-1]), self.slow_value(latents[:-1])
+        terms = actor.log_density(actions), actor.entropy(), advantages, weights
         return {
-            "actor_loss": losses.actor_loss(actions, mean, std, advantages, weights, self.hyper["entropy"]),
+            "actor_loss": losses.actor_loss(*terms, self.hyper["entropy"]),
             "critic_loss": losses.critic_loss(bins, logits[:-1], returns, slow_logits, weights),
             "value": values[0].mean(),
-            "action_std": std.mean(),
+            **({"action_std": actor.std.mean()} if actor.std.numel() else {}),
         }, returns[0]
 
     def behaviour_losses(
@@ -147,7 +148,7 @@ class Dreamer(Agent):
         returns = losses.replay_returns(steps.rewards[first + 1 :], cont[1:], valid, bootstrap)
         logits, slow_logits = self.value(replayed), self.slow_value(replayed)
         replay = losses.critic_loss(self.policy.heads.bins, logits, returns, slow_logits, valid)
-        likelihood = losses.log_density(steps.last_actions[1:], *self.policy(latents[:-1].detach()))
+        likelihood = self.policy(latents[:-1].detach()).log_density(steps.last_actions[1:])
         return terms | {
             "replay_critic_loss": REPLAY_CRITIC_WEIGHT * replay,
             "cloning_loss": -self.hyper["cloning"] * masked_mean(likelihood, steps.is_expert),

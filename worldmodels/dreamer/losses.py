@@ -47,10 +47,10 @@ def critic_loss(
 
 
 def actor_loss(
-    actions: Tensor, mean: Tensor, std: Tensor, advantages: Tensor, weights: Tensor, eta: Tensor | float
+    log_pi: Tensor, entropy: Tensor, advantages: Tensor, weights: Tensor, eta: Tensor | float
 ) -> Tensor:
     """-mean w (sg(A) ln pi(a) + eta H(pi)), with A = (R - v) / max(1, S), from "Actor learning"."""
-    gain = log_density(actions, mean, std) * advantages.detach() + eta * std.log().sum(-1)
+    gain = log_pi * advantages.detach() + eta * entropy
     return -(weights * gain).mean()
 
 

@@ -7,12 +7,11 @@ from torch import Tensor
 from robotrl.core.observations import policy_vector
 from robotrl.core.specs import Array, Observation, TaskSpec
 from robotrl.policies.protocols import Policy, State
+from robotrl_worldmodels.dreamer.actions import ActionDistribution
 from robotrl_worldmodels.dreamer.heads import Heads
 from robotrl_worldmodels.dreamer.layers import Network
 from robotrl_worldmodels.dreamer.rssm import RSSM, Encoder
 from robotrl_worldmodels.dreamer.settings import DreamerArchitecture
-
-MIN_STD, MAX_STD = 0.1, 1.0
 
 
 class DreamerPolicy(Policy):
@@ -27,14 +26,13 @@ class DreamerPolicy(Policy):
         self.rssm = RSSM(spec, architecture, self.encoder.size)
         # Acting needs no head. They travel along so that a policy folder is enough for `imagine`.
         self.heads = Heads(spec, architecture, self.rssm.size)
-        self.actor = Network(self.rssm.size, architecture.hidden, 2 * spec.action_size, head_scale=0.01)
+        outputs = self.rssm.code.size + self.rssm.code.ordered_size
+        self.actor = Network(self.rssm.size, architecture.hidden, outputs, head_scale=0.01)
         # On until the first update. It travels with the weights, so a remote actor warms up the same way.
         self.register_buffer("explores_uniformly", torch.tensor(True))
 
-    def forward(self, latent: Tensor) -> tuple[Tensor, Tensor]:
-        """The action's mean and deviation. Samples are not squashed: the env clips them."""
-        mean, spread = self.actor(latent).chunk(2, dim=-1)
-        return mean.tanh(), MIN_STD + (MAX_STD - MIN_STD) * torch.sigmoid(spread + 2)
+    def forward(self, latent: Tensor) -> ActionDistribution:
+        return ActionDistribution(self.actor(latent), self.rssm.code)
 
     def prepare(self, device: torch.device, deadline_s: float | None = None, compiled: bool = False) -> None:
         self.to(device)
@@ -65,9 +63,11 @@ class DreamerPolicy(Policy):
         noise = tensor(rng.random((envs, self.architecture.variables), np.float32)) if explore else None
         before = tensor(state["latent"]), tensor(executed).float()
         latent, _ = self.rssm.observe(*before, embedding.new_ones(envs, 1), embedding, noise)
-        action, std = (part.cpu().numpy() for part in self(latent))
         if explore and self.explores_uniformly:
-            action = rng.uniform(-1, 1, executed.shape).astype(np.float32)
+            action = self.spec.action.uniform(rng, envs)
         elif explore:
-            action = (action + std * rng.standard_normal(action.shape, np.float32)).clip(-1, 1)
+            drawn = self(latent).sample(tensor(rng.standard_normal(executed.shape, np.float32)))
+            action = drawn.clamp(-1, 1).cpu().numpy()
+        else:
+            action = self(latent).mode().cpu().numpy()
         return action, {"latent": latent.cpu().numpy()}

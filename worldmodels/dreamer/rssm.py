@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from robotrl.core import registry
 from robotrl.core.specs import TaskSpec
+from robotrl.nn.choices import ChoiceCode
 from robotrl.nn.images import ImageEncoder
 from robotrl.nn.normaliser import Normaliser
 from robotrl.nn.quantiser import Quantiser
@@ -80,8 +81,9 @@ class RSSM(nn.Module):
         self.stoch_size = architecture.variables * architecture.classes
         self.size = self.deter_size + self.stoch_size
         self.stoch, self.quantise = Categoricals(architecture.classes), Quantiser(spec.action)
+        self.code = ChoiceCode(spec.action)
         core = registry.load("core", architecture.core)
-        self.core = core(self.deter_size, self.stoch_size, spec.action_size, width)
+        self.core = core(self.deter_size, self.stoch_size, self.code.size, width)
         self.posterior = Network(self.deter_size + embedding_size, [width], self.stoch_size)
         self.prior = Network(self.deter_size, [width] * 2, self.stoch_size)
 
@@ -101,4 +103,4 @@ class RSSM(nn.Module):
     def _next_deter(self, latent: Tensor, action: Tensor) -> Tensor:
         """The action is clipped and quantised as the env would. An episode's first, all zeros, stays so."""
         deter, stoch = latent.split([self.deter_size, self.stoch_size], dim=-1)
-        return self.core(deter, stoch, self.quantise(action.clamp(-1, 1)) * (action != 0))
+        return self.core(deter, stoch, self.code(self.quantise(action.clamp(-1, 1)) * (action != 0)))

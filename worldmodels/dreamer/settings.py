@@ -92,6 +92,7 @@ class DreamerSettings(DreamerArchitecture, WorldModelSettings):
 
     PRESETS = PRESETS
     FIXED = (*(f.name for f in fields(DreamerArchitecture)), "size", "normalise_observations")
+    MAKES_CHOICES = True
 
     def build(self, setup: Setup) -> Agent:
         from robotrl_worldmodels.dreamer.agent import Dreamer

@@ -75,8 +75,7 @@ class Loops:
 
     @torch.no_grad()
     def _imagine_step(self, latent: Tensor, action_noise: Tensor, noise: Tensor) -> Metrics:
-        mean, std = self._policy(latent)
-        action = mean + std * action_noise
+        action = self._policy(latent).sample(action_noise)
         return {"action": action, "latent": self._policy.rssm.imagine(latent, action, noise)}
 
     def _backward_step(self, inputs: tuple[Tensor, ...], grad: Tensor, logit_grad: Tensor) -> Metrics:

@@ -13,6 +13,7 @@ from robotrl.export.lowering import Footprint, Lowered
 from robotrl.export.mlp import describe_mlp
 from robotrl.export.quantise import quantise
 from robotrl.nn.optimiser import Adam
+from robotrl.policies.choice import policy_for
 from robotrl.policies.mlp import MlpArchitecture, MlpPolicy
 
 WIDTHS = range(256, 0, -4)
@@ -37,14 +38,14 @@ def largest_student(spec: TaskSpec, action_history: int, budget: Budget) -> tupl
     for width in WIDTHS:
         if width**2 > budget.flash_bytes:
             continue
-        student = MlpPolicy(
+        student = policy_for(
             spec, MlpArchitecture((width, width), False, action_history, noise_after_tanh=True)
         )
         if budget.allows(needed := footprint(student, budget.precision)):
             student.explores_uniformly.fill_(False)
             student.pin_deviation(math.log(ROLLOUT_NOISE))
             return student, needed
-    smallest = MlpPolicy(spec, MlpArchitecture((WIDTHS[-1],) * 2, False, action_history))
+    smallest = policy_for(spec, MlpArchitecture((WIDTHS[-1],) * 2, False, action_history))
     needed = footprint(smallest, budget.precision)
     raise UserError(
         f"the smallest {budget.precision} student for {spec.name} needs {needed.flash_bytes:,} bytes of "
@@ -61,8 +62,12 @@ def footprint(student: MlpPolicy, precision: str) -> Footprint:
 
 def fit(student: MlpPolicy, inputs: Array, labels: Array, updates: int) -> None:
     """The rate falls to zero, which averages out a planner's noise."""
-    adam, x, wanted = Adam(student, LEARNING_RATE), torch.from_numpy(inputs), torch.from_numpy(labels)
+    adam, x, wanted = (
+        Adam(student, LEARNING_RATE),
+        torch.from_numpy(inputs),
+        student.coded(torch.from_numpy(labels)),
+    )
     for update in range(updates):
         adam.learning_rate.fill_(LEARNING_RATE * min(1 - update / updates, (update + 1) / 20))
         rows = torch.randint(len(x), (BATCH_SIZE,))
-        adam.minimise((student(x[rows])[0].tanh() - wanted[rows]).square().mean())
+        adam.minimise((student.mode(x[rows]) - wanted[rows]).square().mean())

@@ -73,7 +73,9 @@ def test_a_missing_rclpy_says_how_to_get_it(tmp_path, monkeypatch, capfd):
     (tmp_path / "rclpy.py").write_text("import rclpy_native_part")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     robot = parse_named("robot", {"name": "ros2", "map": str(EXAMPLES / "joint_arm_map.yaml")}, "robot")
-    with pytest.raises(UserError, match=r"cannot import ROS 2.*rclpy_native_part.*source /opt/ros.*robot.python="):
+    with pytest.raises(
+        UserError, match=r"cannot import ROS 2.*rclpy_native_part.*source /opt/ros.*robot.python="
+    ):
         parse_named("task", TASK, "task").build(robot)
     assert "Traceback" not in capfd.readouterr().err
 

@@ -1,0 +1,2 @@
+# Double, duelling, distributional Q-learning, for discrete actions.
+name: dqn

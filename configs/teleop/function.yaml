@@ -1,0 +1,2 @@
+# A Python function of your own. teleop=module:function is short for this.
+name: function

@@ -1,0 +1,64 @@
+"""Hindsight experience replay (Andrychowicz et al. 2017), with its "future" strategy."""
+
+import numpy as np
+import torch
+
+from robotrl.core.batch import Batch
+from robotrl.core.goals import ACHIEVED, DESIRED
+from robotrl.core.specs import Array, TaskSpec
+from robotrl.replay.steps import StepTable
+
+# How far ahead in its episode a goal may lie.
+MAX_AHEAD = 100
+
+
+class Hindsight:
+    def __init__(self, spec: TaskSpec, share: float) -> None:
+        assert spec.goal_reward
+        self._reward, self._share, self._repeat = spec.goal_reward, share, spec.action_repeat
+        self._ahead = min(spec.horizon or MAX_AHEAD, MAX_AHEAD)
+        places, first = {}, 0
+        for entry in spec.vectors("policy"):
+            places[entry.key], first = slice(first, first + entry.size), first + entry.size
+        self._achieved, self._desired = places[ACHIEVED], places[DESIRED]
+        # Whether reaching a goal ends an episode, which shows only once one has been reached.
+        self._ends_at_goal = False
+
+    def note_end(self, state: Array) -> None:
+        """An episode has terminated in this state."""
+        self._ends_at_goal |= bool(self._reached(state[self._achieved], state[self._desired]))
+
+    def with_goals_reached(self, vectors: Array) -> Array:
+        """For an agent's statistics, which must cover the goals that it will be given."""
+        reached = vectors.copy()
+        reached[:, self._desired] = vectors[:, self._achieved]
+        return np.concatenate([vectors, reached])
+
+    def relabel(
+        self, batch: Batch, steps: StepTable, states: Array, path: Array, rng: np.random.Generator
+    ) -> Batch:
+        """Some windows get a goal that their episode went on to achieve. `path` is their slots."""
+        rows = np.flatnonzero(rng.random(len(path)) < self._share)
+        future = np.empty((self._ahead, len(rows)), np.int32)
+        future[0] = path[rows, 1]
+        for step in range(1, self._ahead):
+            steps.next.take(future[step - 1], out=future[step])
+        lengths = 1 + (future[1:] != future[:-1]).sum(0)
+        goals = states[future[rng.integers(lengths), np.arange(len(rows))], None, self._achieved]
+        after = states.take(path[rows, 1:], axis=0)
+        achieved, desired, valid = after[..., self._achieved], after[..., self._desired], batch.valid[rows]
+        # Only the change, so that other terms of the reward stay.
+        change = self._repeat * (self._reward(achieved, goals) - self._reward(achieved, desired))
+        batch.rewards[rows] += torch.from_numpy(change.astype(np.float32)) * valid
+        if self._ends_at_goal:
+            failed = batch.terminated[rows] * torch.from_numpy(~self._reached(achieved, desired))
+            batch.terminated[rows] = torch.maximum(
+                failed, torch.from_numpy(self._reached(achieved, goals)) * valid
+            )
+        batch.state.numpy()[rows, :, self._desired] = goals
+        batch.is_expert[rows] = 0
+        return batch
+
+    def _reached(self, achieved: Array, desired: Array) -> Array:
+        reached: Array = self._reward(achieved, desired) == self._reward.rewards[0]
+        return reached

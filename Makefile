@@ -8,7 +8,7 @@ TEST_PACKAGES := git iproute2 mount libhidapi-hidraw0 libosmesa6 libusb-1.0-0 ut
 # For `--target cortex-m4`. What they recommend, a C++ library for every Arm core among it, takes 2 GB.
 ARM_PACKAGES := --no-install-recommends gcc-arm-none-eabi libnewlib-arm-none-eabi qemu-system-arm
 
-.PHONY: demo install test test-quick test-setup test-learning test-hardware test-rest quick-learning quick-rest lint faults benchmark
+.PHONY: demo install test test-quick test-lowest test-setup test-learning test-hardware test-rest quick-learning quick-rest lint faults benchmark
 
 demo: install
 	$(BIN)/robotrl demo
@@ -21,6 +21,7 @@ ifdef ARGS
 	$(BIN)/python -m pytest $(ARGS)
 else
 	@$(MAKE) --no-print-directory --jobs=3 --keep-going --output-sync test-learning test-hardware test-rest
+	@$(MAKE) --no-print-directory test-lowest
 endif
 
 # Three jobs share two cores, since the hardware tests mostly wait for a robot in real time.
@@ -38,6 +39,10 @@ test-rest:
 # The tests that compile no update, and start no browser, robot or cluster.
 test-quick: install $(VENV)/.dev-installed
 	@$(MAKE) --no-print-directory --jobs=2 --keep-going --output-sync quick-learning quick-rest
+
+# The same, with the lowest torch and MuJoCo that pyproject.toml allows.
+test-lowest:
+	@$(MAKE) --no-print-directory --jobs=2 --keep-going --output-sync BIN=.venv-lowest/bin quick-learning quick-rest
 
 quick-learning:
 	$(BIN)/python -m pytest --quiet -k "not traced and not camera" \
@@ -60,6 +65,7 @@ test-setup: install $(VENV)/.dev-installed
 	@scripts/setup-franka-standin
 	@scripts/setup-ros2-venv $(VENV)
 	@scripts/setup-lerobot-venv $(VENV)
+	@scripts/setup-lowest-venv $(VENV)
 
 # mypy cannot follow the package names that pyproject.toml gives to these folders, so it gets links.
 lint: $(VENV)/.dev-installed

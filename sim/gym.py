@@ -191,6 +191,7 @@ class GymEnv:
             steps=steps,
             executed=executed,
             intervened=bool(takeovers),
+            discard=bool(self._flag(info, "rerecord_episode")),
         )
 
     def render(self) -> Array:

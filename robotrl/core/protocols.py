@@ -37,7 +37,7 @@ class StepResult:
     executed: Array | None = None
     # The env has an operator of its own, who took over on this step.
     intervened: bool = False
-    # The robot did not follow its commands, so the episode's steps did not run as stored.
+    # The robot did not follow its commands, or the env's own operator threw the episode away.
     discard: bool = False
     # Named numbers beside the reward, which are stored with the step, such as `PEAK_FORCE`.
     signals: Mapping[str, float] = field(default_factory=dict)

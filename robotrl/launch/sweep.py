@@ -2,7 +2,6 @@
 
 import os
 import re
-import sys
 from collections import deque
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -33,7 +32,7 @@ def sweep(words: Sequence[str], config_file: str | None, ray: str | None, at_onc
     planned = _plan([word for word in words if not is_launcher_word(word)], config_file)
     jobs, configs = [job for job, _ in planned], [config for _, config in planned]
     if launcher == "basic":
-        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         results = _run_all(jobs, LocalProcess, at_once or _fitting(configs, cores))
     elif launcher == "ray":
         with on_ray.connect(ray or "auto") as cluster:

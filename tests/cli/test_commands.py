@@ -6,7 +6,7 @@ import cv2
 import pytest
 
 from robotrl.cli.main import COMMANDS
-from support.commands import ROBOTRL, STAMP, TINY
+from support.commands import NOT_LINUX, ROBOTRL, STAMP, TINY
 
 
 def as_json(folder, *words, status=0):
@@ -32,7 +32,16 @@ def test_with_json_stdout_is_one_object_whatever_the_env_prints_and_also_on_an_e
     assert "holds no episodes" in as_json(tmp_path, "data", "info", "nowhere", status=2)["error"]
 
 
-def test_the_demo_runs_from_recording_to_header_and_resumes(tmp_path):
+def test_what_only_linux_has_can_be_hidden_from_robotrl(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", NOT_LINUX)
+    code = "from robotrl_hardware.doctor import host; import robotrl.core.filesystem as f; "
+    code += "print(f._mount(f.Path())[0] or 'hidden'); host._require_need = id; host.check_priority(0)"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.stdout == "hidden\n" and "macOS has no os.sched_setscheduler" in done.stderr
+
+
+def test_the_demo_runs_from_recording_to_header_and_resumes_with_nothing_of_linux(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", NOT_LINUX)
     result = as_json(tmp_path, "demo", "task=reach", "steps=150", *TINY, "run=out")
     assert result["episodes"] == 50
     assert result["success_interval"][0] <= result["success_rate"] <= result["success_interval"][1]

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -13,6 +14,8 @@ from pathlib import Path
 from robotrl.cli.main import main, run_command
 
 ROBOTRL = str(Path(sys.executable).with_name("robotrl"))
+# A PYTHONPATH that hides from robotrl what only Linux has.
+NOT_LINUX = os.pathsep.join([str(Path(__file__).with_name("not_linux")), str(Path(__file__).parents[1])])
 STAMP = ("task=gym", "task.id=support.envs:Stamp-v0")
 LAMP = ("task=gym", "task.id=support.envs:Lamp-v0")
 TINY = ("agent.hidden=[16,16]", "agent.batch_size=16", "agent.warmup_steps=10", "compile=false")

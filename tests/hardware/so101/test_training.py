@@ -15,7 +15,7 @@ from robotrl.storage.records import Step
 from robotrl.storage.store import EpisodeStore
 from robotrl_hardware.so101 import protocol as p
 from robotrl_hardware.so101.servos import PARK
-from support.commands import ROBOTRL, TINY, Process, free_address, refusal, wait_for
+from support.commands import NOT_LINUX, ROBOTRL, TINY, Process, free_address, refusal, wait_for
 from support.so101 import PATIENT, assert_parked, assert_unharmed, emulated
 from support.workbench import OnTerminal
 
@@ -87,7 +87,10 @@ def by_hand(ports, name, angles):
         ports.arms[name].hold_by_hand(angles)
 
 
-def test_it_trains_through_a_lost_leader_a_takeover_an_overload_and_sigkill(learner, ports, tmp_path):
+def test_it_trains_through_a_lost_leader_a_takeover_an_overload_and_sigkill(
+    learner, ports, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("PYTHONPATH", NOT_LINUX)  # for the actor and its guard, as on a laptop
     follower, leader = ports.arms.values()
     with OnTerminal([ROBOTRL, *actor_words(learner, ports, tmp_path / "spool")]) as actor:
         actor.expect("the robot is not armed")

@@ -34,6 +34,8 @@ class RunContext:
     device: torch.device
     online: bool
     has_prior_data: bool  # demonstrations, or the takeovers of `rlif`
+    # A new agent starts from demonstrations in which nothing but a success has a reward.
+    sparse_demonstrations: bool = False
 
 
 class Agent(nn.Module):

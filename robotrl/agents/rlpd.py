@@ -22,11 +22,11 @@ from robotrl.agents.off_policy import OffPolicyAgent
 from robotrl.agents.protocols import Schedule, Setup
 from robotrl.agents.recovery import Recovery
 from robotrl.compile.stages import UpdateRng, staged
-from robotrl.core.batch import Batch, Metrics
+from robotrl.core.batch import SUCCESS_DELAY, SUCCESS_REWARD, Batch, Metrics
 from robotrl.core.specs import PEAK_FORCE, Array
 from robotrl.nn.dropout import DropoutMasks
 from robotrl.nn.networks import Network
-from robotrl.nn.optimiser import Adam, polyak_update
+from robotrl.nn.optimiser import Adam, decay_weights, polyak_update
 from robotrl.nn.value_losses import HlGauss, Squared
 from robotrl.policies.based import ProposalPolicy, ResidualPolicy
 from robotrl.policies.choice import ChoicePolicy
@@ -48,6 +48,14 @@ def td_target(
     """
     value = next_q.amin(0)
     return reward + discount * (value if entropy_bonus is None else value + entropy_bonus)
+
+
+def bounded_target(target: Tensor, achieved: Tensor, most: Tensor) -> Tensor:
+    """y <- min(max(y, R), r_max), where R > 0 is the return that followed. Wilcox et al. 2022, MCAC.
+
+    It holds where the only positive reward ends the episode.
+    """
+    return torch.where(achieved > 0, target.maximum(achieved), target).minimum(most)
 
 
 def critic_loss(
@@ -104,6 +112,9 @@ class Rlpd(OffPolicyAgent):
             "goal_weight",
             "residual_weight",
             "force_weight",
+            "weight_decay",
+            "cloning_noise",
+            "actor_averaging",
         )
         super().__init__(
             settings, setup, policy, window=window, use_privileged=settings.use_privileged, hyper=hyper
@@ -112,13 +123,17 @@ class Rlpd(OffPolicyAgent):
         self.masks, self.actor_masks, self.goal = parts.critic_masks, parts.actor_masks, parts.goal
         self.force, self.imitation, self.recovery = parts.force, parts.imitation, parts.recovery
         self.choices = parts.choices
+        # With averaging, this copy is trained and the policy follows it.
+        self.fast_head = copy.deepcopy(policy.head) if settings.actor_averaging else None
+        trained = (self.fast_head or policy.head).network
         if settings.exploration == "smooth":
-            self.pin_exploration(lambda: settings.exploration_std, policy.network)
+            self.pin_exploration(lambda: settings.exploration_std, policy.network, trained)
         self.normalise_rewards, self.standardise = settings.normalise_rewards, settings.normalise_observations
+        policy.normaliser.shares_scale = settings.shared_scale
         self.target = copy.deepcopy(critic).requires_grad_(False)
         self.temperature = nn.ParameterDict({"log": torch.tensor(math.log(settings.initial_temperature))})
         self.critic_adam = Adam(self.with_vision(critic, *filter(None, [self.goal])), settings.learning_rate)
-        self.actor_adam = Adam(policy.network, settings.actor_learning_rate or settings.learning_rate)
+        self.actor_adam = Adam(trained, settings.actor_learning_rate or settings.learning_rate)
         self.temperature_adam = Adam(self.temperature, settings.learning_rate)
         self.rng = UpdateRng(setup.seed, setup.device)
         if setup.has_demonstrations and settings.pretrain_updates:
@@ -131,6 +146,8 @@ class Rlpd(OffPolicyAgent):
             skip_hesitation=settings.skip_hesitation,
             signals=(PEAK_FORCE,) if settings.soft_force_n else (),
             goals=bool(self.goal),
+            successes=settings.bound_targets,
+            self_imitation=settings.self_imitation,
         )
 
     def observe(self, vectors: Array, rewards: Array, signals: Mapping[str, Array] | None = None) -> None:
@@ -153,7 +170,10 @@ class Rlpd(OffPolicyAgent):
         # Behaviour must not follow critics that know nothing yet. An actor that only proposes may.
         warm = count >= settings.critic_warmup
         if count % settings.actor_interval == 0 and (warm or proposes):
-            metrics |= self.update_actor(batch, self._draws("mask"))
+            draws = self._draws("mask")
+            if settings.cloning_noise:
+                draws["input_noise"] = self.rng.normal((settings.batch_size, self.policy.observation_size))
+            metrics |= self.update_actor(batch, draws)
         if warm and isinstance(self.policy, ProposalPolicy):
             polyak_update(self.policy.critic, self.target, 1.0)
         return metrics
@@ -172,6 +192,10 @@ class Rlpd(OffPolicyAgent):
             if bonus is not None and self.choices:
                 bonus = bonus + self.choices.bonus(self._choice_entropy(next_action))
             target = td_target(*self.n_step(batch), next_q, bonus)
+            if settings.bound_targets:
+                scale, delay = self.reward_scale, batch.extras[SUCCESS_DELAY]
+                achieved = scale.factor * batch.extras[SUCCESS_REWARD] * self.hyper["discount"] ** delay
+                target = bounded_target(target, achieved, scale.factor * scale.largest)
         action, views = taken_chunk(batch, next_action.roll(1, 0)), self.images.views(augmented, batch)
         inputs = torch.cat([self.critic_input(view, 0, action) for view in views])
         outputs = self.critic(inputs, dropout_mask=draws.get("mask"))
@@ -185,6 +209,7 @@ class Rlpd(OffPolicyAgent):
             extra["goal_loss"] = self.goal.loss(batch, self.policy.normaliser)
             total = total + self.hyper["goal_weight"] * extra["goal_loss"]
         self.critic_adam.minimise(total)
+        self._decay(self.critic)
         polyak_update(self.target, self.critic, self.hyper["target_rate"])
         q = decode(outputs)
         metrics = {"critic_loss": loss, "q": q.mean(), "refused_updates": self.critic_adam.refused, **extra}
@@ -202,8 +227,9 @@ class Rlpd(OffPolicyAgent):
     def update_actor(self, batch: Batch, draws: dict[str, Tensor]) -> Metrics:
         learns_noise = self.settings.exploration != "smooth"
         temperature = self.temperature["log"].detach().exp() * learns_noise
+        seen = self._blurred(batch, draws["input_noise"]) if "input_noise" in draws else batch.state[:, 0]
         action, log_density, mode = self.policy.sample(
-            batch.state[:, 0], draws["noise"], draws.get("actor_mask")
+            seen, draws["noise"], draws.get("actor_mask"), self.fast_head
         )
         inputs = self.critic_input(batch, 0, action)
         q = self.value_loss.decode(self.critic(inputs, dropout_mask=draws.get("mask")))
@@ -215,7 +241,7 @@ class Rlpd(OffPolicyAgent):
         if self.force:
             loss = loss + self.hyper["force_weight"] * self.force.penalty(inputs)
         if isinstance(self.policy, ResidualPolicy):
-            loss = loss + self.hyper["residual_weight"] * self.policy.effort(batch.state[:, 0], mode)
+            loss = loss + self.hyper["residual_weight"] * self.policy.effort(seen, mode)
         extra: Metrics = {}
         if self.choices:
             choice_entropy = self._choice_entropy(action)
@@ -224,6 +250,11 @@ class Rlpd(OffPolicyAgent):
                 choice_entropy.mean(),
             )
         self.actor_adam.minimise(loss)
+        self._decay(self.actor_adam.trained[0])
+        if self.fast_head:
+            # The average starts short, so that it soon forgets the first weights.
+            span = self.hyper["actor_averaging"].minimum(1 + self.actor_adam.steps / 10)
+            polyak_update(self.policy.head, self.fast_head, 1 / span)
         if self.choices:
             self.choices.fit(extra["choice_entropy"])
         self.end_warmup()
@@ -245,6 +276,21 @@ class Rlpd(OffPolicyAgent):
                 self.policy.normaliser(batch.state[:, 0]), action.detach(), batch, self.target
             )
         return metrics | {"force_multiplier": self.force.multiplier + 0} if self.force else metrics
+
+    def _decay(self, network: nn.Module) -> None:
+        if self.settings.weight_decay:
+            decay_weights(network, self.hyper["weight_decay"] * self.critic_adam.learning_rate)
+
+    def _blurred(self, batch: Batch, noise: Tensor) -> Tensor:
+        """The first state, with noise in the cloned rows, so that a few demonstrations cover more states."""
+        state, size = batch.state[:, 0], noise.shape[1]
+        noise = (
+            self.hyper["cloning_noise"]
+            * batch.is_offline[:, None]
+            * noise
+            / self.policy.normaliser.scale[:size]
+        )
+        return torch.cat([state[:, :size] + noise, state[:, size:]], 1)
 
     def _choice_entropy(self, action: Tensor) -> Tensor:
         assert isinstance(self.policy, ChoicePolicy)

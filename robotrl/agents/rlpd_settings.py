@@ -40,6 +40,20 @@ FROM_AN_OPERATOR = {
     "skip_hesitation": True,
     "soft_force_n": 20.0,
 }
+# A few demonstrations must cover many placements, and only a success is rewarded.
+FROM_FEW_SUCCESSES = {
+    "shared_scale": True,
+    "bound_targets": True,
+    "self_imitation": 0.8,
+    "cloning_noise": 0.1,
+    "cloning_weight": 0.1,
+    "weight_decay": 0.3,
+    "discount": 0.99,
+    "actor_learning_rate": 3e-4,
+    "entropy_per_action": -1.5,
+    "actor_averaging": 300,
+    "update_ratio": 1.0,
+}
 # A clone is less precise from pictures than from state, which leaves more to reinforcement.
 FROM_CAMERAS = {"cloning_weight": 0.5, "encoder_cloning_weight": 0.1, "pretrain_updates": 1000}
 # The most that one core can do within a control period of 100 ms.
@@ -81,6 +95,8 @@ class RlpdSettings(OffPolicySettings):
     use_privileged: bool = True
     # Standardise observations by their running mean and deviation.
     normalise_observations: bool = True
+    # Standardise them by a partly shared deviation, so that an entry that barely moves is not blown up.
+    shared_scale: bool = False
     # Scale rewards, so that values are a few units whatever the task.
     normalise_rewards: bool = True
     # Updates for each decision.
@@ -93,6 +109,8 @@ class RlpdSettings(OffPolicySettings):
     critic_warmup: Count = 0
     # The actor's own step size. Unset, it is `learning_rate`.
     actor_learning_rate: Positive | None = None
+    # The policy is a moving average of the actor over about this many of its updates. With 0 it is the actor.
+    actor_averaging: Count = 0
     # With `base`: add a bounded residual to its action, or let the critics choose between it and an actor's.
     base_method: Literal["residual", "ibrl"] = "residual"
     # The most that the residual changes an entry of the action, which runs from -1 to 1.
@@ -101,6 +119,10 @@ class RlpdSettings(OffPolicySettings):
     residual_weight: NonNegative = 0.01
     # Steps of real reward in each target.
     n_step: Few = 3
+    # Where only a success is rewarded: keep each target between the return that followed and that reward.
+    bound_targets: bool = False
+    # Each update shrinks the hidden layers by this times `learning_rate`.
+    weight_decay: Annotated[float, msgspec.Meta(ge=0, le=10)] = 0.0
     # How far the target critics move toward the critics at each update.
     target_rate: Fraction = 0.01
     # The entropy's weight at the start.
@@ -117,6 +139,10 @@ class RlpdSettings(OffPolicySettings):
     intervention_share: Fraction | None = None
     # The weight of cloning the expert's actions, in the actor's loss.
     cloning_weight: NonNegative = 0.3
+    # The deviation of the noise on the standardised observations of cloned steps.
+    cloning_noise: NonNegative = 0.0
+    # The policy's own successes count as demonstrations, and fill at most this share of the prior part.
+    self_imitation: Fraction = 0.0
     # The error that cloning minimises. The absolute one is the more robust to a person's slips.
     cloning_error: Literal["squared", "absolute"] = "squared"
     # Clone an expert's action only where the critics value it at least as much as the policy's own.
@@ -159,7 +185,8 @@ class RlpdSettings(OffPolicySettings):
     FIXED = (
         *("network", "value_loss", "exploration", "sequence", "layer_norm", "action_history", "critics"),
         *("normalise_observations", "normalise_rewards", "initial_temperature", "use_privileged"),
-        *("ibrl", "force_method", "predict_goal", "base_method", "residual_bound", *OffPolicySettings.FIXED),
+        *("ibrl", "force_method", "predict_goal", "base_method", "residual_bound"),
+        *("shared_scale", "actor_averaging", *OffPolicySettings.FIXED),
     )
     LEARNS_ON_A_BASE = MAKES_CHOICES = True
 
@@ -172,6 +199,11 @@ class RlpdSettings(OffPolicySettings):
             )
         if self.value_loss == "hl_gauss" and not self.normalise_rewards:
             raise UserError("HL-Gauss has bins for normalised values only. Set agent.normalise_rewards=true.")
+        if self.bound_targets and (self.entropy_in_target or not self.normalise_rewards):
+            raise UserError(
+                "agent.bound_targets needs agent.normalise_rewards=true and agent.entropy_in_target=false. "
+                "Set those, or agent.bound_targets=false."
+            )
         if (self.ibrl or self.base_method == "ibrl") and (self.network, self.value_loss) != ("mlp", "mse"):
             raise UserError("IBRL needs agent.network=mlp and agent.value_loss=mse. Set those.")
 
@@ -184,6 +216,8 @@ class RlpdSettings(OffPolicySettings):
             position = next((key for key in POSITIONS if key in seen), None)
             if spec.senses_force and not spec.action.categorical:
                 values |= FROM_AN_OPERATOR
+            elif context.sparse_demonstrations and self._suits_few_successes(spec):
+                values |= FROM_FEW_SUCCESSES
             if spec.cameras and position:
                 values |= FROM_CAMERAS | {"predict_goal": position}
                 values |= CAMERAS_ON_A_CPU if context.device.type == "cpu" else {}
@@ -198,6 +232,10 @@ class RlpdSettings(OffPolicySettings):
                 # A decision then covers more time, so the target network can track faster.
                 values |= {"target_rate": 0.02, "discount": min(0.98, default_discount(spec))}
         return values
+
+    def _suits_few_successes(self, spec: TaskSpec) -> bool:
+        plain = self.normalise_rewards and not (self.entropy_in_target or self.ibrl)
+        return plain and not (spec.cameras or spec.has_base or spec.action.categorical)
 
     def _on_a_base(self, context: RunContext, pretrain_updates: int) -> dict[str, Any]:
         pretraining = pretrain_updates if context.has_prior_data and context.online else 0

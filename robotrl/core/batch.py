@@ -17,6 +17,8 @@ IMAGE = "image/"
 STRONG = "\0strong/"
 # In `Batch.extras`: the state at which a window's episode succeeds, and 1 where it does.
 GOAL_STATE, REACHES_GOAL = "goal_state", "reaches_goal"
+# Also there: the reward of the success that a window's first step led to, or 0, and the steps between them.
+SUCCESS_REWARD, SUCCESS_DELAY = "success_reward", "success_delay"
 
 
 class FrameEncoding(Protocol):
@@ -61,6 +63,10 @@ class Sampling:
     skip_hesitation: bool = False
     # Add the extras `GOAL_STATE`, (batch, size), and `REACHES_GOAL`, (batch,).
     goals: bool = False
+    # Add the extras `SUCCESS_REWARD` and `SUCCESS_DELAY`, each (batch,).
+    successes: bool = False
+    # The policy's own successes count as demonstrations, and fill at most this share of the prior part.
+    self_imitation: float = 0.0
     importance_exponent: float = 0.0
     # Keep `state` and `privileged` in the spec's `vector_dtype`, for a `Normaliser`. Else they are float32.
     exact_vectors: bool = False

@@ -67,7 +67,7 @@ class Video:
         if frame.format.components[0].bits != 12:
             raise unreadable(self._path, f"its depth is {frame.format.name}, and not 12 bits")
         # The first plane as it is. A conversion would take it for brightness, and rescale it.
-        levels = np.frombuffer(frame.planes[0], "<u2").reshape(frame.height, -1)[:, : frame.width]
+        levels = np.frombuffer(bytes(frame.planes[0]), "<u2").reshape(frame.height, -1)[:, : frame.width]
         return self._depth.millimetres(levels)[..., None]
 
     def close(self) -> None:

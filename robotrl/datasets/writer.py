@@ -43,7 +43,7 @@ class EpisodeWriter:
         self._task = (
             None
             if like is None
-            else stored_task(like)
+            else stored_task(Path(like))
             if isinstance(like, str | PathLike)
             else _task_of(like)
         )

@@ -24,7 +24,7 @@ def chosen_action(x: Node, head: nn.Module, action: ActionSpec) -> Node:
         return outputs
     entries, ordered, first = [], 0, code.ordered_size
     for entry in range(action.size):
-        if count := action.categorical.get(entry):
+        if count := action.categorical.get(entry, 0):
             entries.append(
                 ops.dense(ops.choose(outputs[first : first + count], 1), _before_tanh(count)[None])
             )

@@ -33,11 +33,11 @@ def choose_device(name: str) -> torch.device:
     return device
 
 
-def sized_agent(config: Config, spec: TaskSpec, device: torch.device) -> Any:
+def sized_agent(config: Config, spec: TaskSpec, device: torch.device, sparse: bool = False) -> Any:
     """The agent's settings, with its defaults for this run under those that were given or stored."""
     settings, given = config.agent_settings(), set(config.groups["agent"] or {}) - {"size"}
     options = config.options
-    context = RunContext(spec, device, options.online, has_prior_data=bool(options.demos or options.rlif))
+    context = RunContext(spec, device, options.online, bool(options.demos or options.rlif), sparse)
     chosen = {
         k: x for k, x in settings.defaults(context).items() if k not in given and x != getattr(settings, k)
     }

@@ -35,6 +35,12 @@ def open_demonstrations(folder: str) -> EpisodeStore:
     return store
 
 
+def rewards_only_success(store: EpisodeStore) -> bool:
+    """Whether its first steps have a reward, and each one is positive and ends its episode."""
+    steps = (row.event for row in islice(store.rows(), _OBSERVE_ROWS) if isinstance(row.event, Step))
+    return {step.terminated and step.reward > 0 for step in steps if step.reward} == {True}
+
+
 class ReplayLoader:
     def __init__(
         self,

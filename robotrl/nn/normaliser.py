@@ -11,6 +11,8 @@ from robotrl.nn.moments import Moments, note_plain_sums
 
 # Added to each deviation, so that a rare event is not blown up. Less for an input whose range is small.
 FLOOR, FLOOR_SHARE_OF_RANGE = 0.01, 0.25
+# With a shared scale, the inputs' mean deviation is added instead: at most this, and this many own ranges.
+SHARED_FLOOR, SHARED_FLOOR_RANGES = 0.1, 20
 # A range below this, or within this many roundings of its values, is a constant's rounding error.
 LEAST_RANGE, ROUNDINGS = 1e-12, 4
 # Further than this many deviations from zero, float32 is too coarse, and the origin moves to the mean.
@@ -43,6 +45,8 @@ class Normaliser(nn.Module):
         # Its network has been trained on raw inputs whose statistics nobody kept.
         self.register_buffer("unobserved", torch.tensor(False))
         self._unobserved = False
+        # An input that barely moves then stays small, and inputs of one unit keep about one scale.
+        self.shares_scale = False
         self.may_hold_spikes = False  # its moments were loaded from plain sums
         self.register_load_state_dict_pre_hook(note_plain_sums)
 
@@ -61,7 +65,11 @@ class Normaliser(nn.Module):
         rounding = ROUNDINGS * (2.0**-52 if wide else 2.0**-23)
         varies = span > np.maximum(LEAST_RANGE, rounding * np.abs(mean))
         span = span * varies
-        deviation = np.where(varies, deviation + np.minimum(FLOOR, FLOOR_SHARE_OF_RANGE * span), 1)
+        floor = np.minimum(FLOOR, FLOOR_SHARE_OF_RANGE * span)
+        if self.shares_scale and varies.any():
+            shared = min(SHARED_FLOOR, deviation[varies].mean())
+            floor = np.maximum(floor, np.minimum(shared, SHARED_FLOOR_RANGES * span))
+        deviation = np.where(varies, deviation + floor, 1)
         low, high = np.where(varies, [least - span, greatest + span], mean)
         centre, scale = mean, 1 / deviation
         if not standardise:

@@ -83,6 +83,14 @@ class Adam(Optimiser):
 
 
 @torch.no_grad()
+def decay_weights(network: nn.Module, share: Tensor) -> None:
+    """w <- (1 - share) w, as in AdamW. Biases and the head are left alone."""
+    for name, parameter in network.named_parameters():
+        if name.endswith("weight") and "head" not in name:
+            parameter.mul_(1 - share)
+
+
+@torch.no_grad()
 def polyak_update(target: nn.Module, online: nn.Module, rate: float | Tensor) -> None:
     """target <- (1 - rate) target + rate online"""
     for slow, fast in zip(target.parameters(), online.parameters(), strict=True):

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from robotrl.core.specs import BASE_ACTION, Array, Observation, TaskSpec
 from robotrl.nn.networks import Mlp, Network
+from robotrl.policies.heads import GaussianHead
 from robotrl.policies.mlp import MlpArchitecture, MlpPolicy
 from robotrl.policies.protocols import Policy, State
 
@@ -62,9 +63,13 @@ class ResidualPolicy(_OnBase):
         return self._corrected(state, super().mode(state, network))
 
     def sample(
-        self, state: Tensor, noise: Tensor, dropout_mask: Tensor | None = None
+        self,
+        state: Tensor,
+        noise: Tensor,
+        dropout_mask: Tensor | None = None,
+        head: GaussianHead | None = None,
     ) -> tuple[Tensor, Tensor, Tensor]:
-        residual, log_density, mode = self.head.sample(self.normaliser(state), noise, dropout_mask)
+        residual, log_density, mode = (head or self.head).sample(self.normaliser(state), noise, dropout_mask)
         return self.quantise(self._corrected(state, residual)), log_density, self._corrected(state, mode)
 
     def effort(self, state: Tensor, action: Tensor) -> Tensor:

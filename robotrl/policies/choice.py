@@ -80,18 +80,24 @@ class ChoicePolicy(MlpPolicy):
         coded: Tensor = self.head.code(actions)
         return coded
 
-    def outputs(self, state: Tensor, dropout_mask: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
-        return self.head.split(self.network(self.normaliser(state), dropout_mask=dropout_mask))
+    def outputs(
+        self, state: Tensor, dropout_mask: Tensor | None = None, network: Network | None = None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        return self.head.split((network or self.network)(self.normaliser(state), dropout_mask=dropout_mask))
 
     def mode(self, state: Tensor, network: Network | None = None) -> Tensor:
         mean, _, logits = self.outputs(state)
         return torch.cat([mean.tanh(), logits.softmax(-1).flatten(-2)], dim=-1)
 
     def sample(
-        self, state: Tensor, noise: Tensor, dropout_mask: Tensor | None = None
+        self,
+        state: Tensor,
+        noise: Tensor,
+        dropout_mask: Tensor | None = None,
+        head: GaussianHead | None = None,
     ) -> tuple[Tensor, Tensor, Tensor]:
         """The log density is that of the other entries alone."""
-        mean, log_std, logits = self.outputs(state, dropout_mask)
+        mean, log_std, logits = self.outputs(state, dropout_mask, head.network if head else None)
         action, log_density = squashed_sample(mean, log_std, noise[..., : mean.shape[-1]])
         shares = logits.softmax(-1).flatten(-2)
         return (

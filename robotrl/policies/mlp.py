@@ -73,10 +73,17 @@ class MlpPolicy(ComposedPolicy[GaussianHead]):
         return outputs[..., : self.output_size].tanh()
 
     def sample(
-        self, state: Tensor, noise: Tensor, dropout_mask: Tensor | None = None
+        self,
+        state: Tensor,
+        noise: Tensor,
+        dropout_mask: Tensor | None = None,
+        head: GaussianHead | None = None,
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """An action as the env would execute it, its log density, and the deterministic action."""
-        action, log_density, mode = self.head.sample(self.normaliser(state), noise, dropout_mask)
+        """An action as the env would execute it, its log density, and the deterministic action.
+
+        `head` is a copy to use in place of its own.
+        """
+        action, log_density, mode = (head or self.head).sample(self.normaliser(state), noise, dropout_mask)
         return self.quantise(action), log_density, mode
 
     def chosen(self, state: Tensor, action: Tensor) -> Tensor:

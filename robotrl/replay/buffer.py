@@ -6,17 +6,27 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
-from robotrl.core.batch import GOAL_STATE, REACHES_GOAL, Batch, Sampling, name_observations
+from robotrl.core.batch import (
+    GOAL_STATE,
+    REACHES_GOAL,
+    SUCCESS_DELAY,
+    SUCCESS_REWARD,
+    Batch,
+    Sampling,
+    name_observations,
+)
 from robotrl.core.specs import REWARD_TERM, Array, TaskSpec
+from robotrl.replay import hindsight
 from robotrl.replay.frames import Frames
 from robotrl.replay.hindsight import Hindsight
 from robotrl.replay.priorities import CANDIDATES, Priorities
 from robotrl.replay.slots import Online, Ring, SlotSet
 from robotrl.replay.steps import StepTable
+from robotrl.replay.successes import Successes
 from robotrl.replay.transforms import Transform
 from robotrl.storage.records import Codec, End, Event, Label, Start, Step, unpack_action
 
-_BOOKKEEPING_BYTES = 84
+_BOOKKEEPING_BYTES = 101
 _POSITIONS = 2**31
 
 
@@ -84,7 +94,7 @@ class Replay:
         self._demonstrations: dict[int, _Demonstration] = {}
         # By episode and position, the stored reward and termination of the steps that a label has revised.
         self._unrevised: dict[int, dict[int, tuple[float, float]]] = {}
-        self.priorities = Priorities(slots)
+        self.priorities, self._successes = Priorities(slots), Successes(self._steps, pinned)
         self.online = Online(pinned, capacity, sources or {})
         self._demonstration_starts, self._online_starts = SlotSet(slots), SlotSet(slots)
 
@@ -154,6 +164,10 @@ class Replay:
                 tensor(self._states.take(goals, axis=0)),
                 tensor(reached),
             )
+        if sampling.successes:
+            extras[SUCCESS_REWARD], extras[SUCCESS_DELAY] = map(tensor, self._successes.ahead(starts))
+        is_expert, own = steps.is_expert.take(left), len(parts[-2]) * len(starts) // sum(map(len, parts))
+        is_expert[prior_count - own : prior_count] = 1
         batch = Batch(
             observations=name_observations(
                 state=tensor(self._states.take(observed, axis=0).astype(dtype, copy=False)),
@@ -165,7 +179,7 @@ class Replay:
             terminated=tensor(steps.terminated.take(left)),
             valid=tensor(valid.astype(np.float32)),
             is_offline=tensor((np.arange(len(starts)) < prior_count).astype(np.float32)),
-            is_expert=tensor(steps.is_expert.take(left)),
+            is_expert=tensor(is_expert),
             extras=extras | {name: tensor(steps.signals[name].take(left)) for name in sampling.signals},
         )
         if self._hindsight:
@@ -186,11 +200,17 @@ class Replay:
                 path[row, step + 1] = slot
 
     def _draw(self, sampling: Sampling, times: int, rng: np.random.Generator) -> list[Array]:
-        """From the demonstrations, the interventions and the online steps, for that many batches."""
+        """From demonstrations, interventions, own successes and all online steps, for that many batches."""
         demonstrations = self.good_demonstrations if sampling.experts_only else self.demonstrations
         prior_steps = demonstrations.size + self.interventions.size
         share = 0.0 if not prior_steps else sampling.prior_share if self.online.size else 1.0
         prior = round(sampling.batch_size * share)
+        own, successes = 0, self._successes.own
+        if sampling.self_imitation and successes.size:
+            own = int(
+                prior * min(sampling.self_imitation, successes.size / (successes.size + prior_steps or 1))
+            )
+        online, prior = sampling.batch_size - prior, prior - own
         if sampling.intervention_share is None or not (demonstrations.size and self.interventions.size):
             taken_over = int(rng.binomial(prior, self.interventions.size / prior_steps)) if prior else 0
         else:
@@ -198,8 +218,15 @@ class Replay:
         return [
             demonstrations.draw(times * (prior - taken_over), rng),
             self.interventions.draw(times * taken_over, rng),
-            self.online.draw(times * (sampling.batch_size - prior), rng),
+            successes.draw(times * own, rng),
+            self._draw_online(times * online, rng),
         ]
+
+    def _draw_online(self, count: int, rng: np.random.Generator) -> Array:
+        if not (self._hindsight and count):
+            return self.online.draw(count, rng)
+        candidates = self.online.draw(hindsight.CANDIDATES * count, rng)
+        return self._hindsight.informative(candidates, self._steps, self._states, rng)
 
     def _claim_slot(self, ring: Ring | None) -> int:
         if ring is None:
@@ -211,6 +238,7 @@ class Replay:
         if ring.used > ring.capacity:
             self._forget(slot)
             self.priorities.forget(slot)
+            self._successes.clear(slot)
             self._steps.clear(slot)
             self._states[slot] = 0
             owner = int(self._episode_number[slot])
@@ -226,13 +254,20 @@ class Replay:
             return
         self._judge(number, good=label.success)
         steps, unrevised = self._steps, self._unrevised.setdefault(number, {})
-        for slot in self._steps_of(number):
+        slots = self._steps_of(number)
+        for slot in slots:
             position = int(self._position[slot]) + 1
             if position in label.positions:
                 unrevised.setdefault(position, (steps.rewards[slot], steps.terminated[slot]))
                 steps.rewards[slot] = steps.terminated[slot] = label.success
             elif label.as_stored and position in unrevised:
                 steps.rewards[slot], steps.terminated[slot] = unrevised[position]
+            self._successes.clear(slot)
+        for slot in slots:
+            self._successes.note(slot)
+        for slot in slots:
+            if (ring := self.online.ring_of(slot)) and slot not in ring.steps:  # it is discarded
+                self._forget(slot)
 
     def _steps_of(self, number: int) -> list[int]:
         slots = np.flatnonzero(self._episode_number == number)
@@ -261,11 +296,13 @@ class Replay:
         (ring.steps if ring else self.demonstrations).add(slot)
         if ring and self._steps.is_expert[slot]:
             self.interventions.add(slot)
+        self._successes.offer(slot)
         if self._position[slot] == 0:
             (self._online_starts if ring else self._demonstration_starts).add(slot)
 
     def _forget(self, slot: int) -> None:
         self.online.discard(slot)
+        self._successes.own.discard(slot)
         for slots in self.demonstrations, self.interventions, self._demonstration_starts, self._online_starts:
             slots.discard(slot)
 
@@ -297,6 +334,7 @@ class Replay:
         steps.is_expert[slot] = ring is not None and step.intervened
         steps.next[slot], steps.previous[following] = following, slot
         self._offer(slot, ring)
+        self._successes.note(slot)
         if ring is None:
             number = int(self._episode_number[slot])
             self._demonstrations.setdefault(number, _Demonstration()).slots.append(slot)

@@ -10,6 +10,8 @@ from robotrl.replay.steps import StepTable
 
 # How far ahead in its episode a goal may lie.
 MAX_AHEAD = 100
+# Steps are picked from this many times as many. One after which the achieved goal stays put has this weight.
+CANDIDATES, IDLE_WEIGHT = 8, 0.05
 
 
 class Hindsight:
@@ -33,6 +35,18 @@ class Hindsight:
         reached = vectors.copy()
         reached[:, self._desired] = vectors[:, self._achieved]
         return np.concatenate([vectors, reached])
+
+    def informative(self, slots: Array, steps: StepTable, states: Array, rng: np.random.Generator) -> Array:
+        """A share of these candidates, mostly steps after which the episode achieved something else.
+
+        Where an object is seldom touched, any other step would only learn that it is at its goal already.
+        """
+        last = slots
+        for _ in range(self._ahead):
+            last = steps.next.take(last)
+        idle = self._reached(states[slots, self._achieved], states[last, self._achieved])
+        weights = np.where(idle, IDLE_WEIGHT, 1)
+        return rng.choice(slots, len(slots) // CANDIDATES, p=weights / weights.sum())
 
     def relabel(
         self, batch: Batch, steps: StepTable, states: Array, path: Array, rng: np.random.Generator

@@ -15,6 +15,9 @@ class SlotSet:
         self._rank = np.zeros(slots, np.int32)  # index in `_members` plus one; 0 for a non-member
         self.size = 0
 
+    def __contains__(self, slot: int) -> bool:
+        return bool(self._rank[slot])
+
     def add(self, slot: int) -> None:
         self._members[self.size] = slot
         self.size += 1

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from robotrl.core.actions import PAUSE_SIZE
-from robotrl.core.batch import REACHES_GOAL, Batch
+from robotrl.core.batch import REACHES_GOAL, SUCCESS_REWARD, Batch
 from robotrl.core.specs import Array
 from robotrl.replay.steps import StepTable
 
@@ -21,7 +21,9 @@ def rlif(batch: Batch, steps: StepTable, slots: Array) -> Batch:
     Nothing terminates, as an ending with no penalty to come would give the task's success away.
     """
     rewards = np.minimum(steps.is_expert.take(slots) - steps.is_expert.take(steps.next.take(slots)), 0)
-    extras = {name: x * 0 if name == REACHES_GOAL else x for name, x in batch.extras.items()}
+    extras = {
+        name: x * 0 if name in (REACHES_GOAL, SUCCESS_REWARD) else x for name, x in batch.extras.items()
+    }
     return batch._replace(
         rewards=torch.from_numpy(rewards), terminated=torch.zeros_like(batch.terminated), extras=extras
     )

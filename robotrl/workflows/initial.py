@@ -35,6 +35,8 @@ def take_over(init: str, agent: Agent, progress: Progress, fixed: tuple[str, ...
     if progress.finetune == "jsrl":
         return
     if progress.agent["name"] == "rlpd" and read_description(find_policy(init)).agent == "bc":
+        if progress.agent["actor_averaging"]:
+            raise UserError("a cloned policy cannot start an average. Leave agent.actor_averaging out.")
         progress.from_clone = True
         return
     tensors, earlier = read_checkpoint(init_checkpoint(init))

@@ -20,7 +20,7 @@ from robotrl.learning.checkpointer import Checkpointer
 from robotrl.learning.compute import choose_device, should_compile, sized_agent
 from robotrl.learning.learner import Learner
 from robotrl.learning.metrics import MetricsLog, start_wandb
-from robotrl.learning.replay_loader import ReplayLoader, open_demonstrations
+from robotrl.learning.replay_loader import ReplayLoader, open_demonstrations, rewards_only_success
 from robotrl.learning.run_folder import RunFolder
 from robotrl.storage.run_files import earlier_steps
 from robotrl.storage.store import EpisodeStore
@@ -52,7 +52,7 @@ def open_learner(
             if spec.name.startswith(("gym/", "imported")):
                 log.info(describe_readings(spec))
             device = choose_device(options.device)
-            agent, progress = _agent(config, run, spec, device)
+            agent, progress = _agent(config, run, spec, device, demos)
             settings = SettingsLog(config, run, progress.agent, origin, stored)
             kept = earlier_steps(options.init) if options.init and progress.finetune == "rlpd" else None
             earlier = loading.enter_context(EpisodeStore(kept)) if kept else None
@@ -119,9 +119,14 @@ def pretraining_line(learner: Learner) -> ProgressLine:
     return ProgressLine(lambda: f"{learner.updates}/{total} updates", total)
 
 
-def _agent(config: Config, run: RunFolder, spec: TaskSpec, device: torch.device) -> tuple[Agent, Progress]:
+def _agent(
+    config: Config, run: RunFolder, spec: TaskSpec, device: torch.device, demos: EpisodeStore | None
+) -> tuple[Agent, Progress]:
     """As the run's checkpoint or its `init` left it, or else new."""
-    options, settings = config.options, sized_agent(config, spec, device)
+    options = config.options
+    as_stored = not (options.rlif or options.curriculum or options.demos_reward or spec.goal_reward)
+    sparse = bool(demos and as_stored and not options.init and rewards_only_success(demos))
+    settings = sized_agent(config, spec, device, sparse)
     if spec.has_base and options.online and not settings.LEARNS_ON_A_BASE:
         raise UserError(f"agent={config.name('agent')} cannot learn on top of a base. Use agent=rlpd.")
     if spec.action.categorical and not settings.MAKES_CHOICES:

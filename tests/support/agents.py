@@ -7,7 +7,14 @@ import torch
 from robotrl.agents.protocols import Setup
 from robotrl.config.compose import compose
 from robotrl.core.actions import ActionSpec, Continuous, Discrete
-from robotrl.core.batch import GOAL_STATE, REACHES_GOAL, Batch, name_observations
+from robotrl.core.batch import (
+    GOAL_STATE,
+    REACHES_GOAL,
+    SUCCESS_DELAY,
+    SUCCESS_REWARD,
+    Batch,
+    name_observations,
+)
 from robotrl.core.specs import ObservationSpec, TaskSpec
 from robotrl.learning.compute import sized_agent
 
@@ -45,6 +52,7 @@ OPTIONS = [
     "rlpd agent.sequence=4",
     "rlpd agent.exploration=smooth agent.cloning_error=absolute agent.soft_force_n=20",
     "rlpd agent.actor_dropout=0.1",
+    "rlpd agent.bound_targets=true agent.cloning_noise=0.1 agent.weight_decay=0.3 agent.actor_averaging=10",
     "flow agent.method=fql",
     "mrq agent.consistency=cosine",
     "cqn agent.sequence=4",
@@ -94,7 +102,8 @@ def random_batch(agent, seed):
             {GOAL_STATE: uniform(spec.vector_size("policy")), REACHES_GOAL: torch.ones(size)}
             if sampling.goals
             else {}
-        ),
+        )
+        | ({SUCCESS_REWARD: uniform().relu(), SUCCESS_DELAY: uniform().abs()} if sampling.successes else {}),
     )
 
 

@@ -16,7 +16,8 @@ OURS = tuple(str(ROOT / folder) for folder in ("robotrl", "controllers", "hardwa
 LIBRARY = str(Path(os.__file__).parent)
 LINUX_ONLY = {
     os: "sched_getaffinity sched_setaffinity sched_setscheduler fdatasync posix_fadvise posix_fallocate "
-    "pipe2 memfd_create eventfd pidfd_open getrandom getxattr splice copy_file_range O_TMPFILE O_DIRECT O_PATH",
+    "pipe2 memfd_create eventfd pidfd_open getrandom getxattr splice copy_file_range "
+    "O_TMPFILE O_DIRECT O_PATH",
     select: "epoll",
     signal: "sigtimedwait sigwaitinfo pidfd_send_signal SIGRTMIN",
     socket: "SOCK_SEQPACKET SOCK_CLOEXEC SOCK_NONBLOCK SO_PEERCRED TCP_KEEPIDLE TCP_USER_TIMEOUT AF_NETLINK",

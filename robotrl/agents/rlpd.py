@@ -284,13 +284,10 @@ class Rlpd(OffPolicyAgent):
     def _blurred(self, batch: Batch, noise: Tensor) -> Tensor:
         """The first state, with noise in the cloned rows, so that a few demonstrations cover more states."""
         state, size = batch.state[:, 0], noise.shape[1]
-        noise = (
-            self.hyper["cloning_noise"]
-            * batch.is_offline[:, None]
-            * noise
-            / self.policy.normaliser.scale[:size]
+        deviation = self.hyper["cloning_noise"] / self.policy.normaliser.scale[:size]
+        return torch.cat(
+            [state[:, :size] + batch.is_offline[:, None] * deviation * noise, state[:, size:]], 1
         )
-        return torch.cat([state[:, :size] + noise, state[:, size:]], 1)
 
     def _choice_entropy(self, action: Tensor) -> Tensor:
         assert isinstance(self.policy, ChoicePolicy)

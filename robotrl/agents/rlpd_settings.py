@@ -46,14 +46,16 @@ FROM_FEW_SUCCESSES = {
     "bound_targets": True,
     "self_imitation": 0.8,
     "cloning_noise": 0.1,
-    "cloning_weight": 0.1,
+    "cloning_weight": 0.3,
     "weight_decay": 0.3,
-    "discount": 0.99,
+    "discount": 0.98,
     "actor_learning_rate": 3e-4,
     "entropy_per_action": -1.5,
     "actor_averaging": 300,
     "update_ratio": 1.0,
 }
+# Goals in hindsight need varied motion, and the object that they concern seldom moves at first.
+FOR_GOALS = {"shared_scale": True, "entropy_per_action": 0.0, "batch_size": 256, "update_ratio": 1.0}
 # A clone is less precise from pictures than from state, which leaves more to reinforcement.
 FROM_CAMERAS = {"cloning_weight": 0.5, "encoder_cloning_weight": 0.1, "pretrain_updates": 1000}
 # The most that one core can do within a control period of 100 ms.
@@ -231,6 +233,7 @@ class RlpdSettings(OffPolicySettings):
             if spec.action_repeat > 1:
                 # A decision then covers more time, so the target network can track faster.
                 values |= {"target_rate": 0.02, "discount": min(0.98, default_discount(spec))}
+            values |= FOR_GOALS if spec.goal_reward else {}
         return values
 
     def _suits_few_successes(self, spec: TaskSpec) -> bool:

@@ -38,6 +38,8 @@ class ReplaySettings:
     sources: dict[str, NonNegative] = field(default_factory=dict)
     # In a task with goals, the share of each batch whose goal becomes one that its episode went on to reach.
     hindsight: Fraction = 0.8
+    # While few steps move the achieved goal, one that does earns up to this share of a sparse goal's reward.
+    goal_bonus: Fraction = 0.5
 
 
 @dataclass(frozen=True)

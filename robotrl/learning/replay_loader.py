@@ -70,7 +70,7 @@ class ReplayLoader:
         # A goal's reward must be the one that training sees.
         own_reward = not (sampling.experts_only or options.rlif or options.classifier or options.demos_reward)
         relabels = spec.goal_reward and settings.hindsight and own_reward
-        self._hindsight = Hindsight(spec, settings.hindsight) if relabels else None
+        self._hindsight = Hindsight(spec, settings.hindsight, settings.goal_bonus) if relabels else None
         self.spikes, self.stats = SpikeWatch(spec), RunStats(spec)
         slot_bytes = bytes_per_slot(spec, sampling.action_history, len(terms) + len(sampling.signals))
         picture_bytes, budget = frame_bytes(spec, sampling.encoding), settings.memory_gb * 1e9

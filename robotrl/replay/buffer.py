@@ -203,13 +203,12 @@ class Replay:
         """From demonstrations, interventions, own successes and all online steps, for that many batches."""
         demonstrations = self.good_demonstrations if sampling.experts_only else self.demonstrations
         prior_steps = demonstrations.size + self.interventions.size
-        share = 0.0 if not prior_steps else sampling.prior_share if self.online.size else 1.0
-        prior = round(sampling.batch_size * share)
-        own, successes = 0, self._successes.own
-        if sampling.self_imitation and successes.size:
-            own = int(
-                prior * min(sampling.self_imitation, successes.size / (successes.size + prior_steps or 1))
-            )
+        successes = self._successes.own
+        imitated = successes.size if sampling.self_imitation else 0
+        share = 0.0 if not prior_steps + imitated else sampling.prior_share if self.online.size else 1.0
+        own = prior = round(sampling.batch_size * share)
+        if prior_steps:
+            own = int(prior * min(sampling.self_imitation, imitated / (imitated + prior_steps)))
         online, prior = sampling.batch_size - prior, prior - own
         if sampling.intervention_share is None or not (demonstrations.size and self.interventions.size):
             taken_over = int(rng.binomial(prior, self.interventions.size / prior_steps)) if prior else 0

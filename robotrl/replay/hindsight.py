@@ -12,13 +12,21 @@ from robotrl.replay.steps import StepTable
 MAX_AHEAD = 100
 # Steps are picked from this many times as many. One after which the achieved goal stays put has this weight.
 CANDIDATES, IDLE_WEIGHT = 8, 0.05
+# A step earns the whole bonus for moving the achieved goal by this share of the tolerance.
+FULL_MOVE = 0.1
+# The bonus is gone once this share of replay's steps lead to such a move. Kept, it would teach violence.
+ENOUGH_MOVES = 0.12
 
 
 class Hindsight:
-    def __init__(self, spec: TaskSpec, share: float) -> None:
+    def __init__(self, spec: TaskSpec, share: float, bonus: float = 0.0) -> None:
         assert spec.goal_reward
         self._reward, self._share, self._repeat = spec.goal_reward, share, spec.action_repeat
         self._ahead = min(spec.horizon or MAX_AHEAD, MAX_AHEAD)
+        levels = set(self._reward.rewards)
+        self._bonus = bonus * self._repeat * (max(levels) - min(levels)) * (len(levels) == 2)
+        self._tolerance = self._reward.distances[self._reward.rewards.count(self._reward.rewards[0]) - 1]
+        self._scarcity = 0.0  # of moves, from 0 to 1, in the last candidates
         places, first = {}, 0
         for entry in spec.vectors("policy"):
             places[entry.key], first = slice(first, first + entry.size), first + entry.size
@@ -45,6 +53,7 @@ class Hindsight:
         for _ in range(self._ahead):
             last = steps.next.take(last)
         idle = self._reached(states[slots, self._achieved], states[last, self._achieved])
+        self._scarcity = max(0.0, 1 - (1 - float(idle.mean())) / ENOUGH_MOVES)
         weights = np.where(idle, IDLE_WEIGHT, 1)
         return rng.choice(slots, len(slots) // CANDIDATES, p=weights / weights.sum())
 
@@ -71,7 +80,16 @@ class Hindsight:
             )
         batch.state.numpy()[rows, :, self._desired] = goals
         batch.is_expert[rows] = 0
+        if (bonus := self._bonus * self._scarcity) and self._tolerance:
+            batch.rewards.add_(self._moves(batch, states.take(path, axis=0)), alpha=bonus)
         return batch
+
+    def _moves(self, batch: Batch, states: Array) -> torch.Tensor:
+        """From 0 to 1, how far each step that ends short of its goal moves the achieved one."""
+        achieved, desired = states[..., self._achieved], batch.state.numpy()[:, :1, self._desired]
+        moved = np.linalg.norm(np.diff(achieved, axis=1), axis=-1) / (FULL_MOVE * self._tolerance)
+        short = ~self._reached(achieved[:, 1:], desired) & ~self._reached(achieved[:, :-1], desired)
+        return torch.from_numpy((moved.clip(max=1) * short).astype(np.float32))
 
     def _reached(self, achieved: Array, desired: Array) -> Array:
         reached: Array = self._reward(achieved, desired) == self._reward.rewards[0]

@@ -53,3 +53,23 @@ def test_by_default_it_learns_a_goal_that_chance_never_reaches(tmp_path):
     succeed("train", *task, *small, "steps=1200", f"run={tmp_path}")
     assert sum(episode.success for episode in list(robotrl.open_episodes(tmp_path))[:20]) <= 1
     assert result_of("eval", tmp_path)["success_rate"] >= 0.6
+
+
+@pytest.mark.parametrize(("moving", "earns"), [(1, True), (20, False)])
+def test_rare_moves_are_replayed_more_and_earn_a_bonus_until_they_are_common(moving, earns):
+    walker, rng = Walker("sparse", False), np.random.default_rng(0)
+    env = GymEnv(walker)
+    replay, codec = Replay(env.spec, 1000, hindsight=Hindsight(env.spec, 0.8, 0.5)), Codec(env.spec)
+    for episode in range(40):
+        replay.add(bytes([episode]), 0, Start(codec.pack(env.reset(episode)), "online"))
+        for position in range(1, 11):
+            result = env.step(action := np.full(3, float(episode < moving)))
+            step = Step(codec.pack(result.observation), pack_action(action), result.reward)
+            replay.add(bytes([episode]), position, step)
+    batch = replay.sample(Sampling(2000), rng)
+    achieved, desired = np.split(batch.state.numpy(), 2, axis=-1)
+    bonus = batch.rewards.numpy() - walker.compute_reward(achieved[:, 1:], desired[:, 1:], None)
+    moved = (achieved[:, 0] != achieved[:, 1]).any(-1)
+    assert moved.mean() > 0.2
+    assert not bonus[~moved].any() and 0 <= bonus.min() <= bonus.max() <= 0.5
+    assert bonus.any() == earns

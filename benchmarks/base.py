@@ -1,9 +1,12 @@
 """Improves a policy that half works, on `pick_cube_lab` with no operator.
 
     python benchmarks/base.py residual --seeds 103 104 105
+    python benchmarks/base.py weak_base --seeds 106 107 108
+    python benchmarks/base.py peg
 
-That policy is a flow with chunks of 8, cloned from 5 scripted demonstrations. As a base, another process
-serves it, with the default delay of 0.2 s. The other variants learn from those demonstrations instead.
+That policy is a flow with chunks of 8, cloned from 5 scripted demonstrations, or 3 for `weak_base`. As a
+base, another process serves it, with a delay of two steps. The variants with no base learn from those
+demonstrations. `peg` is lab.py's `peg_insert`, on a flow that is cloned from its 20 demonstrations.
 """
 
 import argparse
@@ -14,6 +17,7 @@ from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 
+import lab
 from commands import kept, logged, robotrl
 
 LAB = ("experiment=pick_cube_lab", "teleop=null")
@@ -22,6 +26,7 @@ SERVED = f"base=ws://{ADDRESS}"
 FLOW = ("agent=flow", "agent.sequence=8", "agent.pretrain_updates=2000")
 VARIANTS = {
     "residual": [SERVED],
+    "weak_base": [SERVED, "base_delay_s=0.15", "steps=4500", "evaluation.interval=1500"],
     "residual_with_demos": [SERVED, "DEMOS"],
     "ibrl_with_demos": [SERVED, "DEMOS", "agent.base_method=ibrl"],
     "rlpd": ["DEMOS"],
@@ -45,26 +50,41 @@ def serving(policy: Path) -> Iterator[None]:
 
 
 def measure(variant: str, seed: int, runs: Path) -> dict:
-    demos, clone, run = runs / "demos", runs / "clone", runs / f"{variant}-{seed}"
-    robotrl("record", LAB[0], "--episodes", 5, "--out", demos, "seed=100")
+    count = 3 if variant == "weak_base" else 5
+    demos, clone, run = runs / f"demos-{count}", runs / f"clone-{count}", runs / f"{variant}-{seed}"
+    robotrl("record", LAB[0], "--episodes", count, "--out", demos, "seed=100")
     robotrl(
         "train", *LAB, *FLOW, "agent.method=clone", f"demos={demos}", "steps=0", "seed=100", f"run={clone}"
     )
     words = [word.replace("DEMOS", f"demos={demos}") for word in VARIANTS[variant]]
-    scoring = "evaluation.interval=1000", "evaluation.episodes=50"
+    scoring = "evaluation.interval=1000", "evaluation.episodes=50", "steps=4000"
     with serving(clone) if SERVED in words else nullcontext():
-        robotrl("train", *LAB, *words, *scoring, "steps=4000", f"seed={seed}", f"run={run}")
+        robotrl("train", *LAB, *scoring, *words, f"seed={seed}", f"run={run}")
     curve = {row["steps"]: row["evaluation_success"] for row in logged(run, "evaluation_success")}
     return {"curve": curve, "training": robotrl("data", "info", run)}
 
 
+def peg(seed: int, runs: Path) -> dict:
+    words = ["experiment=peg_insert_lab", f"seed={seed}"]
+    inputs, spent = lab.prepare("peg_insert", words, seed, runs / f"peg-inputs-{seed}")
+    clone, run = runs / f"peg-clone-{seed}", runs / f"peg-{seed}"
+    cloning = *FLOW, "agent.method=clone", "agent.batch_size=64", "teleop=null", "steps=0"
+    robotrl("train", *words, inputs[0], *cloning, f"run={clone}")
+    starts = "--episodes", 100, "--seed", seed, "classifier=null"
+    with serving(clone):
+        alone = robotrl("eval", SERVED, *words, "teleop=null", *starts)
+        robotrl("train", *words, *inputs, SERVED, "compile=true", f"steps={lab.EARLY_STEPS}", f"run={run}")
+        scored = robotrl("eval", run, SERVED, *starts)
+    return {**spent, "base": alone, "training": robotrl("data", "info", run), "evaluation": scored}
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("variants", nargs="+", choices=VARIANTS)
+    parser.add_argument("variants", nargs="+", choices=[*VARIANTS, "peg"])
     parser.add_argument("--seeds", type=int, nargs="+", default=[103])
     parser.add_argument("--runs", type=Path, default=Path("runs/benchmarks/base"))
     arguments = parser.parse_args()
     for variant in arguments.variants:
         for seed in arguments.seeds:
-            result = kept(f"base/{variant}-{seed}", partial(measure, variant, seed, arguments.runs))
-            print(variant, seed, result["curve"], flush=True)
+            measured = partial(peg if variant == "peg" else partial(measure, variant), seed, arguments.runs)
+            print(variant, seed, kept(f"base/{variant}-{seed}", measured), flush=True)

@@ -109,6 +109,57 @@ def on_a_base() -> Table:
 
 
 @table
+def weak_base() -> Table:
+    results, steps = runs("base/weak_base-*"), ["0", "1500", "3000", "4500"]
+    yield [*(f"{int(count):,} steps" for count in steps), "robot minutes", "stops in training"]
+    costs = cell(results, "training/robot_minutes", TENTHS), cell(results, "training/protective_stops")
+    yield [*(cell(results, f"curve/{count}", PERCENT) for count in steps), *costs]
+
+
+@table
+def peg_on_a_base() -> Table:
+    results = runs("base/peg-*")
+    yield ["the base alone", *LAB_HEADINGS]
+    yield [cell(results, "base/success_rate", PERCENT), *lab_cells(results)]
+
+
+@table
+def two_ways() -> Table:
+    variants = ["bc", "bc_trimmed", "flow"]
+    yield ["", *(f"`{variant}`" for variant in variants)]
+    for title, friction in (("with friction", 0.25), ("without", 0)):
+        yield [title, *(cell(runs(f"two_ways/{name}-{friction}-*"), "success", PERCENT) for name in variants)]
+
+
+@table
+def meta_world() -> Table:
+    tasks = ["assembly", "box-close", "coffee-push", "stick-pull"]
+    yield ["agent", "decisions", *tasks, "mean", "CPU minutes a run"]
+    for agent, decisions in (("rlpd", 20000), ("rlpd", 10000), ("tdmpc2", 10000), ("flow", 10000), ("bc", 0)):
+        results = [runs(f"meta_world/{agent}-{task}-*-{decisions}") for task in tasks]
+        every = [result for task in results for result in task]
+        means = f"{mean(values(every, 'success')):.0%}", f"{mean(values(every, 'cpu_minutes')):.1f}"
+        yield [f"`{agent}`", f"{decisions:,}", *(cell(task, "success", PERCENT) for task in results), *means]
+
+
+@table
+def choices() -> Table:
+    yield ["agent", "return", "its float32 header", "its int8 header", "CPU minutes"]
+    for agent in ("rlpd", "dqn"):
+        results = runs(f"choices/{agent}-*")
+        returns = (cell(results, key) for key in ("torch", "float32", "int8"))
+        yield [f"`{agent}`", *returns, cell(results, "cpu_minutes", TENTHS)]
+
+
+@table
+def fetch() -> Table:
+    steps = [str(count) for count in range(10_000, 50_001, 10_000)]
+    yield ["steps", *(f"{int(count):,}" for count in steps)]
+    for title, name in (("robotrl", "ours"), ("Stable-Baselines3", "peer")):
+        yield [title, *(cell(runs(f"fetch/{name}-*"), f"curve/{count}", PERCENT) for count in steps)]
+
+
+@table
 def default_agent() -> Table:
     yield ["experiment", "evaluation episodes", "return", "mean"]
     for name in ("pendulum", "cartpole_swingup"):

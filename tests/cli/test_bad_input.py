@@ -22,7 +22,7 @@ def empty_folder(tmp_path, monkeypatch):
         ("train task=Pendulum-v1", "task=gym task.id=ID"),
         (
             "train agent=ppo",
-            "Choose from: bc, cqn, dreamer, drqv2, flow, iql, mrq, rebrac, rlpd, sac, td3, tdmpc2",
+            "Choose from: bc, cqn, dqn, dreamer, drqv2, flow, iql, mrq, rebrac, rlpd, sac, td3, tdmpc2",
         ),
         ("train experiment=nope", "no experiment named"),
         ("train steps=many", "steps must be a whole number"),
@@ -49,7 +49,7 @@ def empty_folder(tmp_path, monkeypatch):
         ("train --config missing.yaml", "cannot read missing.yaml"),
         ("train --config /dev/null", "holds no settings"),
         ("train task=gym", "task.id is required"),
-        ("train task=gym task.id=CartPole-v1", "Discrete(2)"),
+        ("train task=gym task.id=CartPole-v1 agent=td3", "Use agent=rlpd, sac, dqn, bc or dreamer"),
         ("train task=gym task.id=Nope-v0", "Nope"),
         ("train task=gym task.id=nope:Env-v0", "No module named 'nope'"),
         ("train task=gym task.id=Pendulum-v1 task.kwargs.nope=1", "nope"),

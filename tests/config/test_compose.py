@@ -8,6 +8,7 @@ REQUIRED = {
     "metaworld": ["task.id=reach"],
     "gym": ["task.id=Pendulum-v1"],
     "dmc": ["task.id=cartpole-swingup"],
+    "function": ["teleop.function=expert:act"],
     "franka": ["robot.host=arm"],
 }
 SHIPPED = sorted((path.parent.name, path.stem) for path in configs_folder().glob("*/*.yaml"))

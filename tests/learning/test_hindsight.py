@@ -50,9 +50,9 @@ def test_a_reward_that_is_no_function_of_distance_is_not_guessed(capsys):
 def test_by_default_it_learns_a_goal_that_chance_never_reaches(tmp_path):
     task = "task=gym", "task.id=support.spaces:Walker-v0"
     small = "agent.hidden=[64,64]", "agent.batch_size=64", "agent.update_ratio=1", "compile=false"
-    succeed("train", *task, *small, "steps=1200", f"run={tmp_path}")
+    succeed("train", *task, *small, "steps=1800", f"run={tmp_path}")
     assert sum(episode.success for episode in list(robotrl.open_episodes(tmp_path))[:20]) <= 1
-    assert result_of("eval", tmp_path)["success_rate"] >= 0.6
+    assert result_of("eval", tmp_path, "--episodes", "100")["success_rate"] >= 0.75
 
 
 @pytest.mark.parametrize(("moving", "earns"), [(1, True), (20, False)])

@@ -52,9 +52,13 @@ class FunctionOperator:
         except Misfit as misfit:
             raise UserError(f"{self._name} returned {misfit.found} as an action: {misfit.cure}.") from None
         choices, (low, high) = list(spec.action.categorical), spec.action.bounds
-        if not np.isfinite(action).all() or (action != action.round().clip(low, high))[choices].any():
+        wrong = ~np.isfinite(action)
+        wrong[choices] |= (action != action.round().clip(low, high))[choices]
+        for entry in np.flatnonzero(wrong):
+            name, kind = spec.action.parts[entry].name or entry, "a whole" if entry in choices else "a"
             raise UserError(
-                f"{self._name} returned {answer!r}, which is no action of {spec.name}. Correct it."
+                f"{self._name} returned {answer!r}, which is no action of {spec.name}. Make its entry {name} "
+                f"{kind} number from {low[entry]:g} to {high[entry]:g}."
             )
         return OperatorInput(action=spec.action.to_unit_range(action).clip(-1, 1).astype(np.float32))
 

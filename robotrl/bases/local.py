@@ -1,7 +1,7 @@
 """Bases that run in this process: one of our runs, a Python function and an ONNX file."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 from robotrl.bases.mapping import is_picture, joined_vectors
 from robotrl.bases.protocols import Request
 from robotrl.config.own_tasks import load_function, raised_in
+from robotrl.core.arrays import Misfit
 from robotrl.core.errors import UserError
 from robotrl.core.specs import Array, TaskSpec
 from robotrl.policies.loaded import LoadedPolicy
@@ -48,17 +49,28 @@ class FunctionSource:
     is_remote = False
     spec: TaskSpec | None = None
 
-    def __init__(self, name: str) -> None:
-        self.identity, self._function = name, load_function(name)
+    def __init__(self, name: str, task: TaskSpec) -> None:
+        self.identity, self._function, self._task = name, load_function(name), task
 
     def infer(self, request: Request, timeout_s: float) -> Any:
+        """It gets and gives what an operator's function does, so one function can be either."""
+        entries, given = {entry.key: entry for entry in self._task.observations}, dict(request.observation)
+        for key, value in given.items():
+            if key in entries and np.shape(value) == entries[key].shape:
+                given[key] = entries[key].as_given(value)
         try:
-            return self._function(dict(request.observation))
+            answer = self._function(given)
         except Exception as error:
             raise UserError(
                 f"{raised_in(error)}. Correct the function, whose one argument has the "
                 f"keys {', '.join(request.observation)}"
             ) from None
+        if not (self._task.action_leaves and isinstance(answer, Mapping | tuple)):
+            return answer
+        try:
+            return self._task.from_env(answer)
+        except Misfit as misfit:
+            raise UserError(f"it returned {misfit.found} as an action: {misfit.cure}") from None
 
     def close(self) -> None:
         pass

@@ -29,7 +29,7 @@ class Base:
             raise UserError(f"the task has an observation named {BASE_ACTION}, as a base has. Rename it.")
         self.inputs, self._action = InputMap(options.base_map, spec), spec.action
         self.timeout_s = options.base_timeout_s
-        self._source = _open_source(config)
+        self._source = _open_source(config, spec)
         delay_s = (
             REMOTE_DELAY_S * self._source.is_remote if options.base_delay_s is None else options.base_delay_s
         )
@@ -72,7 +72,7 @@ class Base:
         self._source.close()
 
 
-def _open_source(config: Config) -> Source:
+def _open_source(config: Config, spec: TaskSpec) -> Source:
     name = str(config.options.base)
     path = Path(name).expanduser()
     if name.startswith(("ws://", "wss://")):
@@ -80,13 +80,15 @@ def _open_source(config: Config) -> Source:
 
         _admit(config, "base", name, "send observations to")
         return ServerSource(name)
+    if not path.exists() and re.fullmatch(r"[\w.\-]+:\d+", name):
+        raise UserError(f"base={name} looks like a server's address. Write base=ws://{name}.")
     if not path.exists() and re.fullmatch(r"\w[\w.\-]*:\w+", name):
         module = name.partition(":")[0]
         if module.endswith(".py"):
             raise UserError(f"base={name} names a file. Write base={name.replace('.py:', ':')}.")
         _admit(config, "base", name, "run the Python function")
         named.admit_module(module, f"base={name}", named_now="base" in config.explicit)
-        return FunctionSource(name)
+        return FunctionSource(name, spec)
     if not path.exists():
         raise UserError(
             f"the base {name} does not exist. Give base= a run, an ONNX file, a LeRobot checkpoint's folder, "

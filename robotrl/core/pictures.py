@@ -59,6 +59,7 @@ class PictureLayout:
     def __str__(self) -> str:
         sizes = dict(zip(self.axes, self.shape, strict=True))
         frames = f", {sizes['T']} frames" if "T" in sizes else ""
+        frames += f", {sizes['C']} channels" if sizes.get("C", 1) not in (1, 3) else ""
         unit = "metres" if self.depth_mm == _PER_METRE else "millimetres"
         values = f"depth in {unit}" if self.depth_mm else f"values {self.low:g} to {self.high:g}"
         return f"a picture, {self.axes}: {sizes['H']} high, {sizes['W']} wide{frames}, {values}"

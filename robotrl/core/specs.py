@@ -313,7 +313,11 @@ class TaskSpec:
         bases = [spec.details.get(BASE_POLICY, "none") for spec in (self, other)]
         if bases[0] != bases[1] and self.name == other.name:
             return f"base policy ({bases[0]}) against ({bases[1]})"
-        if bool(self.images) != bool(other.images) and self.name == other.name:
+        if (
+            bool(self.images) != bool(other.images)
+            and self.name == other.name
+            and not self.name.startswith("gym/")
+        ):
             return f"task.pixels {bool(self.images)} against {bool(other.images)}"
         for key in ours | theirs:
             if ours.get(key) != theirs.get(key):

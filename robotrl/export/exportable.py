@@ -41,7 +41,7 @@ def refuse_images(spec: TaskSpec) -> None:
     if images := [entry.key for entry in spec.cameras]:
         raise UserError(
             f"this policy sees images ({', '.join(images)}), and an exported one takes only vectors. "
-            "Deploy it on a computer with `robotrl run`, or train on the task's state, with task.pixels off."
+            "Deploy it on a computer with `robotrl run`, or train on a task that observes its state."
         )
 
 

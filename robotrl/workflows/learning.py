@@ -25,6 +25,7 @@ from robotrl.learning.run_folder import RunFolder
 from robotrl.storage.run_files import earlier_steps
 from robotrl.storage.store import EpisodeStore
 from robotrl.workflows import initial
+from robotrl.workflows.readings import log_readings
 from robotrl.workflows.settings_log import SettingsLog
 
 PRETRAINING = "pretraining on the demonstrations"
@@ -49,8 +50,7 @@ def open_learner(
             demos = _demonstrations(config, run, spec, origin, loading)
             reads_init = not resumed or options.finetune.method == "jsrl" or "init" in config.explicit
             first = initial.read_init(options.init, run.path, spec) if options.init and reads_init else None
-            if spec.name.startswith(("gym/", "imported")):
-                log.info(describe_readings(spec))
+            log_readings(spec)
             device = choose_device(options.device)
             agent, progress = _agent(config, run, spec, device, demos)
             settings = SettingsLog(config, run, progress.agent, origin, stored)
@@ -104,14 +104,6 @@ def open_learner(
         )
         learner.save()
         yield learner
-
-
-def describe_readings(spec: TaskSpec) -> str:
-    """For a task whose observations robotrl had to tell apart by their shapes."""
-    entries = [entry for entry in spec.observations if entry.role != "logged"]
-    lines = "".join(f"\n  {entry.key}: {entry.reading}" for entry in entries)
-    setting = " (task.read.KEY changes that)" if spec.name.startswith("gym/") else ""
-    return f"observations are read as follows{setting}:{lines}"
 
 
 def pretraining_line(learner: Learner) -> ProgressLine:

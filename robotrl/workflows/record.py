@@ -21,6 +21,7 @@ from robotrl.storage.outcome import Outcome
 from robotrl.storage.store import EpisodeStore
 from robotrl.workflows.acting import open_actor
 from robotrl.workflows.env_bundle import open_envs
+from robotrl.workflows.readings import log_readings
 
 # How long a person has to discard the last episode, before the recording ends.
 LAST_LOOK_S = 3.0
@@ -40,6 +41,7 @@ def record(
             raise UserError(
                 f"{bundle.env.spec.name} cannot go on after its end, as an arm can. Leave --linger out."
             )
+        log_readings(bundle.env.spec)
         stack.enter_context(lock_folder(folder, "pass another --out"))
         store = stack.enter_context(
             EpisodeStore.for_writing(folder, bundle.env.spec, bundle.origin, durable=bundle.real)

@@ -88,6 +88,16 @@ def test_a_function_that_gives_no_action_of_the_env_is_named():
     words = "record", *WORKSHOP, "--out", "demos", "--teleop"
     assert "give it a part ['push']" in refusal(*words, "support.spaces:switcher")
     assert "Did you mean craftsman?" in refusal(*words, "support.spaces:craftman")
+    assert "entry tool a whole number from 1 to 5" in refusal(*words, "support.spaces:clumsy")
+
+
+def test_one_function_is_an_operator_or_a_base():
+    said = succeed(
+        "record", *WORKSHOP, "--teleop", "support.spaces:craftsman", "--episodes", 1, "--out", "demos"
+    )
+    assert "state: one of 4 choices" in said.err
+    assert result_of("eval", *WORKSHOP, "base=support.spaces:craftsman")["return_mean"] == pytest.approx(4)
+    assert "base=ws://localhost:8000" in refusal("eval", *WORKSHOP, "base=localhost:8000")
 
 
 def test_a_writer_takes_an_env_as_its_task_and_a_deployment_adds_to_its_episodes():

@@ -47,6 +47,10 @@ def craftsman(observation):
     return {"push": [cue - 1.5], "tool": TOOLS[cue]}
 
 
+def clumsy(observation):
+    return {"push": [0], "tool": 0}
+
+
 def switcher(observation):
     cue = observation["state"] - 10
     return divmod(cue, 2), (TOOLS[cue], 1)

@@ -1,10 +1,10 @@
 """Improves a policy that half works, on `pick_cube_lab` with no operator.
 
     python benchmarks/base.py residual --seeds 103 104 105
-    python benchmarks/base.py weak_base --seeds 106 107 108
+    python benchmarks/base.py half_working --seeds 108 109 110
     python benchmarks/base.py peg
 
-That policy is a flow with chunks of 8, cloned from 5 scripted demonstrations, or 3 for `weak_base`. As a
+That policy is a flow with chunks of 8, cloned from 5 scripted demonstrations, or as `CLONES` says. As a
 base, another process serves it, with a delay of two steps. The variants with no base learn from those
 demonstrations. `peg` is lab.py's `peg_insert`, on a flow that is cloned from its 20 demonstrations.
 """
@@ -24,9 +24,12 @@ LAB = ("experiment=pick_cube_lab", "teleop=null")
 ADDRESS = "127.0.0.1:8017"
 SERVED = f"base=ws://{ADDRESS}"
 FLOW = ("agent=flow", "agent.sequence=8", "agent.pretrain_updates=2000")
+# Other bases: how many demonstrations, and the seed.
+CLONES = {"half_working": (4, 0), "base_of_4": (4, 100), "base_of_3": (3, 100)}
+WEAKER = [SERVED, "base_delay_s=0.15", "steps=4500", "evaluation.interval=1500"]
 VARIANTS = {
     "residual": [SERVED],
-    "weak_base": [SERVED, "base_delay_s=0.15", "steps=4500", "evaluation.interval=1500"],
+    **dict.fromkeys(CLONES, WEAKER),
     "residual_with_demos": [SERVED, "DEMOS"],
     "ibrl_with_demos": [SERVED, "DEMOS", "agent.base_method=ibrl"],
     "rlpd": ["DEMOS"],
@@ -50,12 +53,11 @@ def serving(policy: Path) -> Iterator[None]:
 
 
 def measure(variant: str, seed: int, runs: Path) -> dict:
-    count = 3 if variant == "weak_base" else 5
-    demos, clone, run = runs / f"demos-{count}", runs / f"clone-{count}", runs / f"{variant}-{seed}"
-    robotrl("record", LAB[0], "--episodes", count, "--out", demos, "seed=100")
-    robotrl(
-        "train", *LAB, *FLOW, "agent.method=clone", f"demos={demos}", "steps=0", "seed=100", f"run={clone}"
-    )
+    count, origin = CLONES.get(variant, (5, 100))
+    demos, clone = (runs / f"{name}-{count}-{origin}" for name in ("demos", "clone"))
+    run, cloning = runs / f"{variant}-{seed}", ("agent.method=clone", "steps=0", f"seed={origin}")
+    robotrl("record", LAB[0], "--episodes", count, "--out", demos, f"seed={origin}")
+    robotrl("train", *LAB, *FLOW, *cloning, f"demos={demos}", f"run={clone}")
     words = [word.replace("DEMOS", f"demos={demos}") for word in VARIANTS[variant]]
     scoring = "evaluation.interval=1000", "evaluation.episodes=50", "steps=4000"
     with serving(clone) if SERVED in words else nullcontext():

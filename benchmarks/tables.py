@@ -110,10 +110,12 @@ def on_a_base() -> Table:
 
 @table
 def weak_base() -> Table:
-    results, steps = runs("base/weak_base-*"), ["0", "1500", "3000", "4500"]
-    yield [*(f"{int(count):,} steps" for count in steps), "robot minutes", "stops in training"]
-    costs = cell(results, "training/robot_minutes", TENTHS), cell(results, "training/protective_stops")
-    yield [*(cell(results, f"curve/{count}", PERCENT) for count in steps), *costs]
+    steps = ["0", "1500", "3000", "4500"]
+    yield ["variant", *(f"{int(count):,} steps" for count in steps), "robot minutes", "stops in training"]
+    for variant in ("half_working", "base_of_4", "base_of_3"):
+        results = runs(f"base/{variant}-*")
+        costs = cell(results, "training/robot_minutes", TENTHS), cell(results, "training/protective_stops")
+        yield [f"`{variant}`", *(cell(results, f"curve/{count}", PERCENT) for count in steps), *costs]
 
 
 @table

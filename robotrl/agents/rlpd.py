@@ -208,8 +208,7 @@ class Rlpd(OffPolicyAgent):
         if self.goal:
             extra["goal_loss"] = self.goal.loss(batch, self.policy.normaliser)
             total = total + self.hyper["goal_weight"] * extra["goal_loss"]
-        self.critic_adam.minimise(total)
-        self._decay(self.critic)
+        self._decay(self.critic, stepped=self.critic_adam.minimise(total))
         polyak_update(self.target, self.critic, self.hyper["target_rate"])
         q = decode(outputs)
         metrics = {"critic_loss": loss, "q": q.mean(), "refused_updates": self.critic_adam.refused, **extra}
@@ -249,12 +248,12 @@ class Rlpd(OffPolicyAgent):
                 loss - self.choices.bonus(choice_entropy).mean(),
                 choice_entropy.mean(),
             )
-        self.actor_adam.minimise(loss)
-        self._decay(self.actor_adam.trained[0])
+        stepped = self.actor_adam.minimise(loss)
+        self._decay(self.actor_adam.trained[0], stepped)
         if self.fast_head:
             # The average starts short, so that it soon forgets the first weights.
             span = self.hyper["actor_averaging"].minimum(1 + self.actor_adam.steps / 10)
-            polyak_update(self.policy.head, self.fast_head, 1 / span)
+            polyak_update(self.policy.head, self.fast_head, stepped / span)
         if self.choices:
             self.choices.fit(extra["choice_entropy"])
         self.end_warmup()
@@ -277,9 +276,9 @@ class Rlpd(OffPolicyAgent):
             )
         return metrics | {"force_multiplier": self.force.multiplier + 0} if self.force else metrics
 
-    def _decay(self, network: nn.Module) -> None:
+    def _decay(self, network: nn.Module, stepped: Tensor) -> None:
         if self.settings.weight_decay:
-            decay_weights(network, self.hyper["weight_decay"] * self.critic_adam.learning_rate)
+            decay_weights(network, stepped * self.hyper["weight_decay"] * self.critic_adam.learning_rate)
 
     def _blurred(self, batch: Batch, noise: Tensor) -> Tensor:
         """The first state, with noise in the cloned rows, so that a few demonstrations cover more states."""

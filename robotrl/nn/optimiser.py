@@ -67,8 +67,8 @@ class Adam(Optimiser):
         # A tensor, so that another rate needs no other compile.
         self.register_buffer("learning_rate", torch.tensor(learning_rate), persistent=False)
 
-    def minimise(self, loss: Tensor, shares: Sequence[float] = ()) -> None:
-        """`shares` scale the learning rate of the first parameters."""
+    def minimise(self, loss: Tensor, shares: Sequence[float] = ()) -> Tensor:
+        """Returns whether it took the step. `shares` scale the learning rate of the first parameters."""
         parameters = list(self.trained[0].parameters())
         gradient = torch.cat([part.reshape(-1) for part in torch.autograd.grad(loss, parameters)])
         with torch.no_grad():
@@ -79,7 +79,8 @@ class Adam(Optimiser):
             variance = self.variance + (1 - BETAS[1]) * (gradient.square() - self.variance)
             step_size, unbias = self.bias_corrections(self.learning_rate)
             change = step_size * momentum / (variance.sqrt() * unbias + self._epsilon)
-            self.step_if(squared_norm < torch.inf, parameters, change, momentum, variance, shares)
+            self.step_if(finite := squared_norm < torch.inf, parameters, change, momentum, variance, shares)
+        return finite
 
 
 @torch.no_grad()

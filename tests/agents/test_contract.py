@@ -57,10 +57,13 @@ def act(policy, observation, explore=False):
 
 def test_updates_change_the_policy_and_report_finite_metrics(build, device):
     agent = build()
-    before = act(agent.policy, observations(3))
-    metrics = agent.update(random_batch(agent, 0).to(device))
+    # One update seldom changes a choice.
+    count = 30 if agent.policy.spec.action.categorical else 1
+    before = act(agent.policy, observations(3 * count))
+    for seed in range(count):
+        metrics = agent.update(random_batch(agent, seed).to(device))
     assert metrics and all(value.isfinite() and value.shape == () for value in metrics.values())
-    assert not np.array_equal(before, act(agent.policy, observations(3)))
+    assert not np.array_equal(before, act(agent.policy, observations(3 * count)))
 
 
 @pytest.mark.parametrize("explore", [False, True])

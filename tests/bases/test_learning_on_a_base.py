@@ -148,7 +148,7 @@ def test_a_learner_runs_the_base_on_its_demonstrations(tmp_path):
         (["base=support.bases:in_degrees"], "gave 90 for the action's entry 0, which runs from -1 to 1"),
         (["base=support.bases:broken"], "KeyError: 'nothing'"),
         (["base=support.bases:bias"], "has no function bias"),
-        (["base=no_such_module:act"], "ModuleNotFoundError"),
+        (["base=no_such_module:act"], "there is no module 'no_such_module'"),
         (["base=policy.py:act"], "Write base=policy:act"),
         (["base=runs/nothing"], "does not exist"),
         (["base=ws://"], "Write ws://HOST:PORT"),

@@ -24,7 +24,7 @@ from robotrl.core.structures import named_parts
 from robotrl.envs.gaps import Gaps
 from robotrl.robots.protocols import RobotSettings
 from robotrl_sim.gym_goals import goal_reward
-from robotrl_sim.gym_spaces import Reading, action_space, read_action, read_observation
+from robotrl_sim.gym_spaces import Reading, action_space, observed_spaces, read_action, read_observation
 from robotrl_sim.rendering import prepare_gl
 
 _STEP_PARTS = ("observation", "reward", "terminated", "truncated", "info")
@@ -104,6 +104,7 @@ class GymEnv:
         period_s = env.unwrapped.dt if isinstance(env.unwrapped, _Timed) else None
         given = made_by or GymSettings(self._name)
         sensed = read_observation(self._name, env.observation_space, given.privileged, given.read)
+        self._shapes = {key: part.shape or () for key, part in observed_spaces(env.observation_space).items()}
         goals = {entry.key: entry.size for entry in sensed if entry.role == "policy" and not entry.is_image}
         self._terms = tuple(dict.fromkeys(given.reward_terms))
         logged = (ObservationSpec(REWARD_TERM + term, (), role="logged") for term in self._terms)
@@ -248,12 +249,15 @@ class GymEnv:
         values = named_parts(raw) | {REWARD_TERM + k: x for k, x in zip(self._terms, terms, strict=True)}
         observation = {}
         for entry in self.spec.observations:
-            shape = entry.layout.shape if entry.layout else entry.shape if entry.one_hot_from is None else ()
+            shape, value = self._shapes.get(entry.key, ()), values.get(entry.key)
             kind = "" if entry.layout else entry.dtype
             wanted = f"{kind}{list(shape)}, as its space says" if shape else "one number"
             with self._fitting(f"the observation {entry.key}", wanted):
+                if entry.layout is None and len(shape) != len(entry.shape) and shape:
+                    # A small grid is stored flat, which would hide axes in the wrong order.
+                    value = exact_array(value, shape, entry.dtype).ravel()
                 # A copy, since an env may write into the same array on its next step.
-                observation[entry.key] = entry.stored(values.get(entry.key))
+                observation[entry.key] = entry.stored(value)
         return observation
 
     def _number(self, what: str, value: Any) -> float:

@@ -62,10 +62,14 @@ def read_action(name: str, space: spaces.Space[Any]) -> tuple[ActionSpec, tuple[
     return ActionSpec(tuple(parts)), tuple(leaves)
 
 
+def observed_spaces(space: spaces.Space[Any]) -> dict[str, spaces.Space[Any]]:
+    return {"/".join(map(str, path)) or "state": part for path, part in _leaves(space)}
+
+
 def read_observation(
     name: str, space: spaces.Space[Any], privileged: tuple[str, ...], readings: Mapping[str, Reading]
 ) -> tuple[ObservationSpec, ...]:
-    parts = {"/".join(map(str, path)) or "state": part for path, part in _leaves(space)}
+    parts = observed_spaces(space)
     for setting, keys in (("privileged", privileged), ("read", readings)):
         for key in set(keys) - parts.keys():
             hint = choices_hint(key, parts)

@@ -118,6 +118,8 @@ def observing(shape, dtype, value):
         ((4, 4, 3), np.uint8, np.full((4, 4, 3), 0.5), "255 \\* picture"),
         ((4, 4, 3), np.uint8, np.ones((4, 4, 3)), "255 \\* picture"),
         ((4, 4, 3), np.uint8, np.zeros((3, 4, 4), np.uint8), "channels last"),
+        ((16, 16, 3), np.uint8, np.full((16, 16, 3), 0.5), "255 \\* picture"),
+        ((16, 16, 3), np.uint8, np.zeros((3, 16, 16), np.uint8), "channels last"),
         ((2,), np.uint8, np.array([1, 256]), "value 256"),
         ((2,), np.int32, np.array([1, 0.9]), "value 0.9"),
         ((2,), np.int32, np.array([1, np.nan]), "value nan"),

@@ -4,6 +4,7 @@ import dataclasses
 import json
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -46,7 +47,11 @@ def smoothed_rewards(kernel, steps):
 
 
 def three_updates(case):
-    agent = build_agent(case.split()[0], *CASES[case].split(), spec=CAMERA if "camera" in case else SPEC)
+    # torch's versions draw different truncated normals from one seed.
+    with mock.patch.object(
+        torch.nn.init, "trunc_normal_", lambda weight: weight.data.normal_().clamp_(-2, 2)
+    ):
+        agent = build_agent(case.split()[0], *CASES[case].split(), spec=CAMERA if "camera" in case else SPEC)
     with torch.no_grad():
         # Heads start at zero, which would hide most of each loss.
         for parameter in agent.parameters():

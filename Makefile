@@ -2,8 +2,8 @@ VENV := .venv
 BIN := $(VENV)/bin
 PIP := -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-# A C++ compiler for the update and the export, and software OpenGL for video.
-RUN_PACKAGES := g++ libegl1 libegl-mesa0 libgl1 libgl1-mesa-dri
+# A C++ compiler for the update and the export, Python's headers for a GPU's kernels, and software OpenGL for video.
+RUN_PACKAGES := g++ python3-dev libegl1 libegl-mesa0 libgl1 libgl1-mesa-dri
 TEST_PACKAGES := git iproute2 mount libhidapi-hidraw0 libosmesa6 libusb-1.0-0 util-linux xvfb
 # For `--target cortex-m4`. What they recommend, a C++ library for every Arm core among it, takes 2 GB.
 ARM_PACKAGES := --no-install-recommends gcc-arm-none-eabi libnewlib-arm-none-eabi qemu-system-arm
@@ -83,6 +83,9 @@ benchmark: install $(VENV)/.dev-installed .venv-peers/.installed
 	@scripts/system-packages $(ARM_PACKAGES)
 	$(BIN)/python benchmarks/export_kernels.py
 	$(BIN)/python benchmarks/sac_step.py
+	$(BIN)/python benchmarks/camera_step.py
+	$(BIN)/python benchmarks/floors.py tdmpc2 dreamer
+	$(BIN)/python benchmarks/first_minute.py
 	$(BIN)/python benchmarks/planner.py
 	$(BIN)/python benchmarks/frames.py
 	$(BIN)/python benchmarks/sim_speed.py

@@ -9,6 +9,7 @@ import msgspec
 from robotrl.agents.protocols import AgentSettings, RunContext
 from robotrl.config.settings import Count, Fraction, NonNegative, Positive, PositiveCount
 from robotrl.core.errors import UserError
+from robotrl.core.logging import log
 from robotrl.policies.composed import require_layers
 
 Smoothing = Literal["none", "gaussian", "uniform", "causal"]
@@ -50,7 +51,7 @@ class ModemSettings:
 
 @dataclass(frozen=True)
 class WorldModelSettings(AgentSettings):
-    # Sets other defaults: small suits a CPU, paper has the paper's sizes, and auto is paper with a GPU.
+    # Other defaults: small for a CPU, or the paper's. Auto is paper with a GPU and a quick actor.
     size: Literal["auto", "small", "paper"] = "auto"
     # Whether vector observations are standardised by their running mean and deviation.
     normalise_observations: bool = True
@@ -63,15 +64,26 @@ class WorldModelSettings(AgentSettings):
 
     # What each size changes, and under "SIZE pixels" what cameras change further.
     PRESETS: ClassVar[dict[str, Preset]]
+    # Of one decision at the paper's size, in multiplications of a large matmul.
+    PAPER_STEP_COST: ClassVar[float]
 
     def defaults(self, context: RunContext) -> Preset:
-        size = self.size if self.size != "auto" else "paper" if context.device.type == "cuda" else "small"
+        size = self.size if self.size != "auto" else self._fitting_size(context)
         for_cameras = self.PRESETS[f"{size} pixels"] if context.spec.cameras else {}
         return {"size": size, **self.PRESETS.get(size, {}), **for_cameras}
 
-    def architecture(self, kind: type[T]) -> T:
-        """The fields that these settings inherit from the dataclass `kind`."""
-        return kind(**{f.name: getattr(self, f.name) for f in fields(kind)})  # type: ignore[arg-type]
+    def _fitting_size(self, context: RunContext) -> str:
+        if context.device.type != "cuda":
+            return "small"
+        if context.actor_budget is not None and context.actor_budget < self.PAPER_STEP_COST:
+            log.info("the actor could not run agent.size=paper within its control period, so this uses small")
+            return "small"
+        return "paper"
+
+
+def architecture_of(settings: object, kind: type[T]) -> T:
+    """The fields that `settings` inherit from the dataclass `kind`."""
+    return kind(**{f.name: getattr(settings, f.name) for f in fields(kind)})  # type: ignore[arg-type]
 
 
 def reward_spread(smoothing: Smoothing) -> tuple[float, ...]:

@@ -23,10 +23,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--teleop", metavar="NAME", help="a device to try: spacemouse, gamepad, keyboard or leader"
     )
     parser.add_argument(
-        "--wait", type=_seconds, default=10.0, metavar="SECONDS", help="for each axis; default %(default)g"
+        "--wait", type=_above_zero, default=10.0, metavar="SECONDS", help="for each axis; default %(default)g"
     )
     parser.add_argument("--policy", metavar="RUN", help="the policy to time; default an untrained one")
-    parser.add_argument("--learner", metavar="HOST:PORT", help="a learner to reach; by default none is tried")
+    parser.add_argument(
+        "--learner",
+        nargs="?",
+        const="",
+        metavar="HOST:PORT",
+        help="one to reach; alone, prove this host as one",
+    )
+    parser.add_argument(
+        "--rate",
+        type=_above_zero,
+        default=10.0,
+        metavar="HZ",
+        help="for --learner alone; default %(default)g",
+    )
     parser.add_argument("--spool", default="spools", metavar="DIR", help="the actor's; default %(default)s")
     parser.epilog = "example: robotrl doctor --robot franka robot.host=172.16.0.2 --teleop spacemouse"
 
@@ -35,11 +48,29 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
     report = Report(log.info if arguments.json else partial(print, flush=True))
     with stop_on_signals() as stop, stop.at_once():
         refuse_words(arguments, ("steps", "seed"), "Leave it out.")
+        if arguments.learner == "" or "=" in (arguments.learner or ""):
+            return _prove_learner(report, arguments)
         learner = None if arguments.learner is None else Address.parse(arguments.learner)
         _examine(report, _config(arguments), learner, arguments)
     failed = report.count("failed")
     report.show(f"{report.count('ok')} ok, {failed} failed, {report.count('not checked')} not checked")
     return {"ok": not failed, "checks": [asdict(finding) for finding in report.findings]}
+
+
+def _prove_learner(report: Report, arguments: argparse.Namespace) -> dict[str, Any]:
+    from robotrl.config.compose import compose
+    from robotrl_hardware.doctor.learner import FAMILIES, check_learner
+
+    if arguments.robot or arguments.teleop or arguments.policy:
+        raise UserError("--learner alone checks no robot. Give it HOST:PORT, or leave the other flags out.")
+    # A setting that follows the flag was taken for its address.
+    words = [*filter(None, [arguments.learner]), *arguments.overrides]
+    given = compose(words, arguments.config)
+    families = [
+        compose([f"agent={name}", *words], arguments.config)
+        for name in FAMILIES * ("agent" not in given.given)
+    ]
+    return check_learner(report, families or [given], arguments.rate)
 
 
 def _examine(
@@ -84,8 +115,8 @@ def _config(arguments: argparse.Namespace) -> "Config":
     return robot_config(arguments, base={"task": task} if task else None, calibrated_task=not task)
 
 
-def _seconds(text: str) -> float:
+def _above_zero(text: str) -> float:
     with suppress(ValueError):
         if 0 < float(text) < math.inf:
             return float(text)
-    raise argparse.ArgumentTypeError(f"needs a number of seconds above 0, not {text!r}")
+    raise argparse.ArgumentTypeError(f"needs a number above 0, not {text!r}")

@@ -6,10 +6,10 @@ import time
 import numpy as np
 
 from robotrl.agents.protocols import Setup
+from robotrl.compile.cpu import torch_threads
 from robotrl.config.schema import Config
 from robotrl.core.errors import CheckFailed, UserError
 from robotrl.core.specs import TaskSpec
-from robotrl.learning.compute import torch_threads
 from robotrl.policies.folder import read_policy
 from robotrl.policies.protocols import Policy
 from robotrl.robots.settings import GuardedSettings

@@ -36,6 +36,8 @@ class RunContext:
     has_prior_data: bool  # demonstrations, or the takeovers of `rlif`
     # A new agent starts from demonstrations in which nothing but a success has a reward.
     sparse_demonstrations: bool = False
+    # The multiplications that an actor in another process has time for at each step.
+    actor_budget: float | None = None
 
 
 class Agent(nn.Module):

@@ -109,6 +109,7 @@ class Rlpd(OffPolicyAgent):
             "target_rate",
             "entropy_per_action",
             "cloning_weight",
+            "encoder_cloning_weight",
             "goal_weight",
             "residual_weight",
             "force_weight",
@@ -203,7 +204,7 @@ class Rlpd(OffPolicyAgent):
         total = loss = critic_loss(self.value_loss, outputs, target.repeat(len(views)), weight)
         if augmented.images and settings.encoder_cloning_weight:
             cloning = self._cloning(self.policy.mode(batch.state[:, 0]), batch)
-            total = loss + settings.encoder_cloning_weight * cloning
+            total = loss + self.hyper["encoder_cloning_weight"] * cloning
         extra: Metrics = {}
         if self.goal:
             extra["goal_loss"] = self.goal.loss(batch, self.policy.normaliser)

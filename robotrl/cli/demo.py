@@ -20,6 +20,7 @@ DEFAULT_RUN = "runs/demo"
 DEFAULT_STEPS = 4000
 DEMONSTRATIONS = 20
 EVALUATION_EPISODES = 50
+Child = subprocess.Popen[bytes]
 _ROBOT_SIDE = ("task", "robot")
 _SHARED = ("seed", "threads", "config_dir")
 
@@ -32,13 +33,12 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
     from robotrl.cli.options import refuse_words
     from robotrl.config.compose import compose
     from robotrl.config.overrides import split_word
-    from robotrl.export.exporting import describe as describe_export
-    from robotrl.workflows.evaluate import describe as describe_evaluation
 
     refuse_words(arguments, ("demos", "teleop"), "The demo records its own, with the scripted operator.")
     defaults = {"task": "pick_cube", "run": DEFAULT_RUN, "steps": DEFAULT_STEPS}
     config = compose(arguments.overrides, arguments.config, base=defaults)
-    config.resolved("task", "agent")
+    if arguments.overrides or arguments.config:
+        config.resolved("task", "agent")
     if not config.robot_settings().simulated:
         raise UserError("the demo runs in simulation only. For a real robot, start with `robotrl doctor`.")
 
@@ -50,18 +50,29 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
     folder = Path(config.options.run or DEFAULT_RUN).expanduser()
     demos, address, video = folder / "demos", f"127.0.0.1:{free_port()}", folder / "eval.mp4"
     robot = ["--robot", "sim", "--teleop", "scripted", *words(robot_side=True), f"task={config.name('task')}"]
-    learner = [*words(robot_side=False), f"run={folder}", f"demos={demos}", f"steps={config.options.steps}"]
+    own = [f"run={folder}", f"demos={demos}", f"steps={config.options.steps}"]
+    learner = list(dict.fromkeys([*words(robot_side=False), *own]))
     started = time.monotonic()
     with stop_on_signals() as stop:
-        log.info(f"\n[1/4] recording {DEMONSTRATIONS} scripted demonstrations")
-        _run(stop, ["record", "--episodes", DEMONSTRATIONS, "--out", demos, *robot])
-        log.info("\n[2/4] training, with a learner process and an actor process")
-        actor = ["actor", "--learner", address, "--spool", folder / "spool", *robot]
-        _run(stop, ["learner", "--bind", address, *learner], beside=actor)
-        log.info("\n[3/4] exporting")
-        exported = _run(stop, ["export", folder, "--out", folder / "policy.h"])
-        log.info("\n[4/4] evaluating, with no operator")
-        evaluation = _run(stop, ["eval", folder, "--episodes", EVALUATION_EPISODES, "--video", video])
+        log.info(f"\n[1/3] recording {DEMONSTRATIONS} scripted demonstrations")
+        with _started(["record", "--episodes", DEMONSTRATIONS, "--out", demos, *robot]) as recorder:
+            # These take seconds, for which there is now a free core.
+            from robotrl.export.exporting import describe as describe_export
+            from robotrl.workflows.evaluate import describe as describe_evaluation
+
+            _result(stop, recorder)
+        log.info("\n[2/3] training, with a learner process and an actor process")
+        with (
+            _started(["learner", "--bind", address, *learner]) as training,
+            _started(["actor", "--learner", address, "--spool", folder / "spool", *robot]) as acting,
+        ):
+            _result(stop, training, acting)
+        log.info("\n[3/3] exporting, and evaluating with no operator")
+        with (
+            _started(["export", folder, "--out", folder / "policy.h"]) as exporting,
+            _started(["eval", folder, "--episodes", EVALUATION_EPISODES, "--video", video]) as evaluating,
+        ):
+            exported, evaluation = _result(stop, exporting, evaluating), _result(stop, evaluating)
     seconds = time.monotonic() - started
     if not arguments.json:
         print(f"\n{describe_evaluation(evaluation)}\nvideo: {video}\n{describe_export(exported)}")
@@ -75,28 +86,24 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
     }
 
 
-def _run(stop: Stop, words: list[Any], beside: list[Any] | None = None) -> dict[str, Any]:
-    """The command's result. If either process fails, the other is stopped."""
-    with _started(words) as main, _started(beside) as second:
-        assert main is not None and main.stdout is not None
-        while main.poll() is None and not (second and second.poll()):
-            if stop.wait(0.1):
-                raise KeyboardInterrupt
-        if stop.is_set():
+def _result(stop: Stop, main: Child, beside: Child | None = None) -> dict[str, Any]:
+    """Raises if either process fails."""
+    assert main.stdout is not None
+    while main.poll() is None and not (beside and beside.poll()):
+        if stop.wait(0.1):
             raise KeyboardInterrupt
-        if main.poll() != 0:
-            raise UserError(
-                "the demo cannot go on after the error above. Fix it, and run the same command again."
-            )
-        result: dict[str, Any] = json.load(main.stdout)
-        return result
+    if stop.is_set():
+        raise KeyboardInterrupt
+    if main.poll() != 0:
+        raise UserError(
+            "the demo cannot go on after the error above. Fix it, and run the same command again."
+        )
+    result: dict[str, Any] = json.load(main.stdout)
+    return result
 
 
 @contextmanager
-def _started(words: list[Any] | None) -> Iterator[subprocess.Popen[bytes] | None]:
-    if words is None:
-        yield None
-        return
+def _started(words: list[Any]) -> Iterator[Child]:
     texts = list(map(str, words))
     log.info(f"$ robotrl {shlex.join(texts)}")
     # -P keeps the working folder off the import path, as the installed command does.

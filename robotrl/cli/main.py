@@ -41,7 +41,7 @@ COMMANDS = {
     "distill": "train a small policy to act like any other, within a flash budget",
     "data": "inspect, repair, convert and filter stored episodes",
     "pair": "set up keys for a link between two hosts",
-    "doctor": "check a robot, its devices and the link, moving nothing",
+    "doctor": "check a robot, its devices and the link, moving nothing; or a learner's machine",
     "calibrate": "capture a real task's goal, reset pose and workspace",
     "ros2-sim": "publish the simulator as ROS 2 topics",
     "so101-sim": "serve a simulated SO-101 as a servo bus",

@@ -45,7 +45,7 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
         return _label(arguments)
     if not arguments.out:
         raise UserError("`reward train` writes a classifier. Name its folder with --out.")
-    from robotrl.learning.compute import choose_device
+    from robotrl.learning.devices import choose_device
     from robotrl.nn.encoders.resnet import DEFAULT_WEIGHTS
     from robotrl.nn.encoders.vision import EncoderArchitecture
     from robotrl.rewards.training import train_classifier

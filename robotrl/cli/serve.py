@@ -21,7 +21,8 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
     with stop_on_signals() as stop:
         from robotrl.bases import openpi
         from robotrl.bases.server import PolicyService, serving
-        from robotrl.learning.compute import choose_device, torch_threads
+        from robotrl.compile.cpu import torch_threads
+        from robotrl.learning.devices import choose_device
         from robotrl.link.keys import keys_folder
         from robotrl.policies.folder import read_policy
 

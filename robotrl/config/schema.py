@@ -166,11 +166,11 @@ class Options:
     console_port: Annotated[int, msgspec.Meta(ge=1, le=65_535)] | None = None
     # The torch device of a learner or a planner, such as cpu or cuda:1. Auto is CUDA if there is one.
     device: str = "auto"
-    # Whether updates and planners are compiled. Auto compiles when the run is long enough to gain from it.
+    # Whether updates and planners are compiled. Auto compiles for 3,000 updates or more.
     compile: bool | Literal["auto"] = "auto"
     # The precision of an update's matmuls. bf16 is meant for GPUs.
     precision: Literal["float32", "bf16"] = "float32"
-    # CPU threads for an update.
+    # CPU threads for an update. Unless it is given, compiled kernels also use a second core that is idle.
     threads: Annotated[int, msgspec.Meta(ge=1, le=1024)] = 1
     # A planner's time for one step, in ms. Null is half a real robot's control period, or else no limit.
     planning_ms: NonNegative | None = None

@@ -132,4 +132,5 @@ def name_observations(state: Tensor, privileged: Tensor, images: dict[str, Tenso
 
 def sent_ahead(tensor: Tensor, device: torch.device) -> Tensor:
     """Through pinned memory, so that the next batch is sampled and sent while a GPU works on this one."""
-    return tensor if device.type == "cpu" else tensor.pin_memory().to(device, non_blocking=True)
+    there = device.type == "cpu" or tensor.is_cuda
+    return tensor if there else tensor.pin_memory().to(device, non_blocking=True)

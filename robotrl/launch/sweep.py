@@ -10,6 +10,7 @@ from typing import Any
 from robotrl.config.overrides import expand_sweep, quoted
 from robotrl.config.schema import Config
 from robotrl.config.stored import is_run
+from robotrl.core.cores import usable_cores
 from robotrl.core.errors import UserError, choices_hint
 from robotrl.core.filesystem import require_locks
 from robotrl.core.logging import log
@@ -20,6 +21,7 @@ from robotrl.workflows.starting import compose_learning, named_run
 
 LAUNCHERS = ("basic", "submitit_local", "submitit_slurm", "ray")
 DEFAULT_FOLDER = "runs/sweep"
+VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
 
 
 def is_launcher_word(word: str) -> bool:
@@ -32,8 +34,8 @@ def sweep(words: Sequence[str], config_file: str | None, ray: str | None, at_onc
     planned = _plan([word for word in words if not is_launcher_word(word)], config_file)
     jobs, configs = [job for job, _ in planned], [config for _, config in planned]
     if launcher == "basic":
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        results = _run_all(jobs, LocalProcess, at_once or _fitting(configs, cores))
+        gpu_names = _gpus(configs)
+        results = _run_all(jobs, LocalProcess, at_once or _fitting(configs, len(gpu_names)), gpu_names)
     elif launcher == "ray":
         with on_ray.connect(ray or "auto") as cluster:
             gpus = int(cluster.has_gpus and any(config.options.device != "cpu" for config in configs))
@@ -60,15 +62,25 @@ def sweep(words: Sequence[str], config_file: str | None, ray: str | None, at_onc
     return [values for _, values in results]
 
 
-def _fitting(configs: list[Config], cores: int) -> int:
-    """How many run at once. Jobs that would share a GPU, a person or a port take turns."""
-    from robotrl.learning.compute import choose_device
+def _gpus(configs: list[Config]) -> list[str]:
+    """Those that the jobs are spread over, as CUDA names them. There are none if a job names its own."""
+    import torch
 
+    if any(config.options.device not in ("auto", "cuda") for config in configs):
+        return []
+    visible = os.environ.get(VISIBLE_GPUS)
+    count = torch.cuda.device_count()
+    return visible.split(",")[:count] if visible else list(map(str, range(count)))
+
+
+def _fitting(configs: list[Config], gpus: int) -> int:
+    """How many run at once. Jobs that would share a GPU, a person or a port take turns."""
     for config in configs:
         attended = config.options.serves_console or config.name("teleop") not in (None, "scripted")
-        if attended or choose_device(config.options.device).type != "cpu":
+        if attended or (not gpus and config.options.device.startswith("cuda")):
             return 1
-    return max(1, cores // max(config.options.threads for config in configs))
+    on_cores = max(1, usable_cores() // max(config.options.threads for config in configs))
+    return min(gpus, on_cores) or on_cores
 
 
 def _launcher(words: list[str], ray: str | None) -> tuple[str, list[str]]:
@@ -110,13 +122,18 @@ def _plan(words: list[str], config_file: str | None) -> list[tuple[Job, Config]]
     return jobs
 
 
-def _run_all(jobs: list[Job], start: Callable[[Job], Started], at_once: int | None) -> list[Result]:
+def _run_all(
+    jobs: list[Job], start: Callable[[Job], Started], at_once: int | None, gpus: Sequence[str] = ()
+) -> list[Result]:
     waiting, running = deque(jobs), list[Started]()
     results: dict[str, Result] = {}
     with stop_on_signals() as stop:
         try:
             while waiting or running:
                 while waiting and len(running) < (at_once or len(jobs)):
+                    if gpus:
+                        busy = [started.job.environment[VISIBLE_GPUS] for started in running]
+                        waiting[0].environment[VISIBLE_GPUS] = min(gpus, key=busy.count)
                     running.append(start(waiting.popleft()))
                 if stop.wait(0.1):
                     raise KeyboardInterrupt

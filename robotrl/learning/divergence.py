@@ -33,8 +33,8 @@ class Rollback:
         state = self._agent.state_dict()
         finite, weight = self._extremes(state)
         # A loss that is not finite had its update refused, which left the agent as it was.
-        losses = [abs(float(x)) for name, x in metrics.items() if name.endswith("loss") and x.isfinite()]
-        loss = max(losses, default=None)
+        losses = _on_host([x for name, x in metrics.items() if name.endswith("loss")])
+        loss = max(losses[losses.isfinite()].abs().tolist(), default=None)
         usual = max(1.0, largest_reward**2, self._largest_loss or 0.0)
         if not finite:
             fault = "the agent holds values that are not finite"
@@ -60,5 +60,14 @@ class Rollback:
 
     def _extremes(self, state: Mapping[str, Tensor]) -> tuple[bool, float]:
         """Whether all is finite, and the largest trained weight."""
-        sizes = torch.stack([state[name].abs().max().double().cpu() for name in self._floats])
+        sizes = _on_host([state[name].abs().max() for name in self._floats])
         return bool(sizes.isfinite().all()), float((sizes * self._trained).max())
+
+
+def _on_host(scalars: list[Tensor]) -> Tensor:
+    """Those on a GPU come in one copy, since each copy waits for it."""
+    values = torch.zeros(len(scalars), dtype=torch.float64)
+    for device in {scalar.device for scalar in scalars}:
+        there = [index for index, scalar in enumerate(scalars) if scalar.device == device]
+        values[there] = torch.stack([scalars[index].double() for index in there]).cpu()
+    return values

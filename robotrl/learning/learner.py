@@ -8,9 +8,13 @@ import numpy as np
 import torch
 
 from robotrl.agents.protocols import Agent, Schedule
-from robotrl.core.batch import Metrics
+from robotrl.compile import cpu, kernels
+from robotrl.compile.stages import waits, without_waiting
+from robotrl.core.batch import Batch, Metrics
+from robotrl.core.cores import SecondCore
 from robotrl.core.errors import DiskFull
 from robotrl.core.logging import log
+from robotrl.core.specs import Array
 from robotrl.learning.behaviour import Behaviour
 from robotrl.learning.best import Score, training_score
 from robotrl.learning.checkpointer import Checkpointer
@@ -35,6 +39,7 @@ class Learner:
         behaviour: Behaviour | None = None,
         precision: str = "float32",
         pretrains_policy: bool = True,
+        borrows_a_core: bool = False,
     ) -> None:
         """Without `pretrains_policy`, the policy stays as it is while pretraining teaches the critics."""
         self.agent, self.replay, self.schedule = agent, replay, schedule
@@ -46,6 +51,10 @@ class Learner:
         if self.progress.sampler_state:
             self._rng.bit_generator.state = json.loads(self.progress.sampler_state)
         self._metrics: Metrics = {}
+        self._second_core = SecondCore() if borrows_a_core and device.type == "cpu" else None
+        cpu.keep_freed_memory()
+        self._rehearsed: set[bool] = set()
+        self._errors: list[tuple[Array, torch.Tensor]] = []  # of batches whose priorities are still to be set
         self._rollback = Rollback(agent)
         checkpointer.best.rescore(self.stats)
 
@@ -88,12 +97,19 @@ class Learner:
             return False
         batch = self.replay.sample(sampling := agent.sampling, self._rng)
         held = deepcopy(agent.policy.state_dict()) if pretraining and not self._pretrains_policy else None
+        if self._second_core:
+            kernels.use_threads(1 + self._second_core.is_free())
         with arithmetic(self._precision, self._device):
+            if agent.compiled and waits() and pretraining not in self._rehearsed:
+                self._rehearsed.add(pretraining)
+                self._rehearse(batch.to(self._device))
             self._metrics |= agent.update(batch.to(self._device))
         if held:
             agent.policy.load_state_dict(held)
         if sampling.priority_exponent:
-            self.replay.buffer.priorities.update(agent.td_errors.cpu().numpy(), sampling)
+            self._errors.append((self.replay.buffer.priorities.drawn, agent.td_errors))
+            if self._device.type == "cpu":
+                self._set_priorities()
         if pretraining:
             progress.pretrain_updates += 1
         else:
@@ -103,7 +119,21 @@ class Learner:
             self.check_for_divergence()
         return True
 
+    def _rehearse(self, batch: Batch) -> None:
+        """Starts the compiles of all the update's stages, side by side. It trains nothing."""
+        state = deepcopy(self.agent.state_dict())
+        with without_waiting():
+            self.agent.update(batch)
+        self.agent.load_state_dict(state)
+
+    def _set_priorities(self) -> None:
+        for slots, errors in self._errors:
+            self.replay.buffer.priorities.update(errors.cpu().numpy(), self.agent.sampling, slots)
+        self._errors.clear()
+
     def check_for_divergence(self) -> None:
+        """It waits for a GPU, so the errors that set priorities are read from there only now."""
+        self._set_priorities()
         if fault := self._rollback.check(self._metrics, self.replay.largest_reward, self.updates):
             self.progress.rollbacks += 1
             self._metrics = {}
@@ -144,3 +174,5 @@ class Learner:
         self.ingest()
         self.log_training()
         self.save()
+        if summary := self.agent.policy.summary():
+            log.info(summary)

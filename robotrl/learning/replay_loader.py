@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import cast
 
 import numpy as np
+import torch
 
 from robotrl.config.schema import Options
 from robotrl.core.batch import Batch, Sampling
 from robotrl.core.errors import UserError, choices_hint
 from robotrl.core.logging import log
 from robotrl.core.specs import Array, TaskSpec
+from robotrl.learning.devices import CPU
 from robotrl.learning.spikes import SpikeWatch
 from robotrl.replay import transforms
 from robotrl.replay.buffer import Replay, bytes_per_slot
@@ -52,6 +54,7 @@ class ReplayLoader:
         observed: dict[str, int],
         sampling: Sampling,
         earlier: EpisodeStore | None = None,
+        device: torch.device = CPU,
     ) -> None:
         """`observed` is kept at each store's last record that was given to `observe`.
 
@@ -81,8 +84,12 @@ class ReplayLoader:
         slots = capacity + pinned
         resident = max(0, min(slots, int((budget - slots * slot_bytes) / (picture_bytes or 1))))
         need = f"{max(1, (slots * slot_bytes + resident * picture_bytes) / 1e6):,.0f} MB"
+        # Half of a GPU's free memory is left for the updates.
+        room = torch.cuda.mem_get_info(device)[0] // 2 if device.type == "cuda" and picture_bytes else 0
+        if on_gpu := min(slots, room // (picture_bytes or 1)):
+            log.info(f"the first {on_gpu:,} steps' frames stay on the GPU")
         try:
-            self._frames = Frames(spec, resident, folder, sampling.encoding)
+            self._frames = Frames(spec, resident, folder, sampling.encoding, on_gpu, device)
             history, signals, sources = sampling.action_history, sampling.signals, settings.sources
             self.buffer = Replay(
                 spec, capacity, pinned, history, terms, signals, self._frames, sources, self._hindsight

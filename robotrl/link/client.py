@@ -60,13 +60,14 @@ class Client:
         frozen: FrozenCache | None = None,
         deliver_only: bool = False,
         mirror: LedgerCopy | None = None,
+        budget: float | None = None,
     ) -> None:
         """`on_weights` runs on the client's thread.
 
         With `deliver_only`, it pulls no weights, and the spool never changes to another run.
         """
         self._address, self._spool, self._on_weights = address, spool, on_weights
-        self._hello = wire.Hello(spool.id, spec, origin)
+        self._hello = wire.Hello(spool.id, spec, origin, budget)
         self._keys = keys_for(address)
         self._deliver_only = deliver_only
         self._accept_store, self._frozen = accept_store, frozen

@@ -32,6 +32,7 @@ class Hello(Message, frozen=True):
     actor: Name
     spec: TaskSpec
     origin: dict[str, Any]
+    budget: float | None = None  # the multiplications that it has time for at each step
 
     def __post_init__(self) -> None:
         """Both are written into JSON and YAML files."""

@@ -1,7 +1,8 @@
 """Camera frames as network inputs: stacking, random shifts, and a small convolutional encoder."""
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated
+from functools import partial
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
@@ -40,20 +41,34 @@ def shifted_stacks(frames: Tensor, depth: int, noise: Tensor, pixels: int) -> Te
     `frames` is (batch, time + depth - 1, height, width, colours), and `noise` (batch, time, 2) in [0, 1).
     Gives (batch, time, depth, height, width, colours).
     """
-    height, width, colours = frames.shape[2:]
-    # torch's own edge padding takes several times as long on bytes.
-    for axis in (3, 2):
-        first, last = frames.narrow(axis, 0, 1), frames.narrow(axis, -1, 1)
-        frames = torch.cat([*[first] * pixels, frames, *[last] * pixels], dim=axis)
-    padded = frames.flatten(-2)
-    crops = padded.unfold(1, depth, 1).unfold(2, height, 1).unfold(3, width * colours, colours)
-    windows, times = (torch.arange(size, device=frames.device) for size in noise.shape[:2])
-    chosen = windows[:, None], times, *(noise * (2 * pixels + 1)).long().unbind(-1)
-    # numpy copies whole rows, which is many times faster than torch's single bytes.
-    stacks = (
-        crops[chosen] if crops.is_cuda else torch.from_numpy(crops.numpy()[tuple(map(Tensor.numpy, chosen))])
-    )
-    return stacks.unflatten(-1, (width, colours))
+    batch, count, height, width, _ = frames.shape
+    moves: Any = (noise * (2 * pixels + 1)).long().clamp(max=2 * pixels) - pixels
+    # On a CPU, numpy's small steps and its copies of whole rows are many times faster than torch's.
+    counting: Any = partial(torch.arange, device=frames.device) if frames.is_cuda else np.arange
+    moves = moves if frames.is_cuda else moves.numpy()
+    chosen = count * counting(batch)[:, None, None] + counting(noise.shape[1])[:, None] + counting(depth)
+    rows = height * chosen[..., None] + (counting(height) + moves[..., :1]).clip(0, height - 1)[:, :, None]
+    if frames.is_cuda:
+        columns = (counting(width) + moves[..., 1:]).clip(0, width - 1)
+        return frames.flatten(0, 2)[rows[..., None], columns[:, :, None, None]]
+    return torch.from_numpy(_moved_rows(frames.flatten(0, 2).numpy(), rows, moves[..., 1]))
+
+
+def _moved_rows(source: Array, rows: Array, moves: Array) -> Array:
+    """A row is read early or late, into its neighbour, and then its edge is mended."""
+    _, width, colours = source.shape
+    moves, spare = moves.clip(1 - width, width - 1), np.zeros_like(source[:1])
+    padded = np.concatenate([spare, source, spare]).ravel()
+    # A row, as one item, starts at each pixel.
+    pixel = colours * source.itemsize
+    items = np.ndarray((len(source) + 1) * width, f"V{width * pixel}", padded, strides=pixel)
+    out = items[(rows + 1) * width + moves[..., None, None]].view(f"V{pixel}").reshape(*rows.shape, width)
+    for move in set(moves.ravel().tolist()) - {0}:
+        stacks, edge = moves == move, width - 1 - move if move > 0 else -move
+        repeated = out[stacks, ..., edge]
+        for column in range(edge + 1, width) if move > 0 else range(edge):
+            out[stacks, ..., column] = repeated
+    return out.view(source.dtype).reshape(*rows.shape, width, colours)
 
 
 def padding(kernel: int, stride: int) -> int:

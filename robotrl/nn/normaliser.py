@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from robotrl.core.batch import sent_ahead
 from robotrl.core.specs import Array
 from robotrl.nn.moments import Moments, note_plain_sums
 
@@ -86,7 +87,9 @@ class Normaliser(nn.Module):
             for view, row in zip(self._views, table, strict=True):
                 view[: self.size] = row
         else:
-            for buffer, values in zip(self._mapping(), torch.from_numpy(table).to(self.mean), strict=True):
+            for buffer, values in zip(
+                self._mapping(), sent_ahead(torch.from_numpy(table), self.mean.device), strict=True
+            ):
                 buffer[: self.size] = values
 
     def forward(self, x: Tensor) -> Tensor:

@@ -40,14 +40,14 @@ class Optimiser(nn.Module):
         change: Tensor,
         momentum: Tensor,
         variance: Tensor,
-        shares: Sequence[float] = (),
+        shares: Sequence[Tensor] = (),
     ) -> None:
         """Subtracts the flat `change`, and keeps the new moments. `shares` scale the first parameters'."""
         parts = torch.where(finite, change, 0).split([parameter.numel() for parameter in parameters])
         for parameter, part, share in zip_longest(parameters, parts, shares):
             parameter.sub_((part if share is None else share * part).view_as(parameter))
         for moment, new in ((self.momentum, momentum), (self.variance, variance)):
-            moment.copy_(torch.where(finite, torch.where(new.abs() < NEGLIGIBLE, 0, new), moment))
+            moment.copy_(torch.where(finite, new.hardshrink(NEGLIGIBLE), moment))
         self.steps.add_(finite)
         self.refused.add_(~finite)
 
@@ -67,7 +67,7 @@ class Adam(Optimiser):
         # A tensor, so that another rate needs no other compile.
         self.register_buffer("learning_rate", torch.tensor(learning_rate), persistent=False)
 
-    def minimise(self, loss: Tensor, shares: Sequence[float] = ()) -> Tensor:
+    def minimise(self, loss: Tensor, shares: Sequence[Tensor] = ()) -> Tensor:
         """Returns whether it took the step. `shares` scale the learning rate of the first parameters."""
         parameters = list(self.trained[0].parameters())
         gradient = torch.cat([part.reshape(-1) for part in torch.autograd.grad(loss, parameters)])
@@ -75,8 +75,8 @@ class Adam(Optimiser):
             squared_norm = gradient.square().sum()
             if self._clip_norm is not None:
                 gradient = gradient * (self._clip_norm * squared_norm.rsqrt()).clamp(max=1)
-            momentum = self.momentum + (1 - BETAS[0]) * (gradient - self.momentum)
-            variance = self.variance + (1 - BETAS[1]) * (gradient.square() - self.variance)
+            momentum = self.momentum.lerp(gradient, 1 - BETAS[0])
+            variance = self.variance.lerp(gradient.square(), 1 - BETAS[1])
             step_size, unbias = self.bias_corrections(self.learning_rate)
             change = step_size * momentum / (variance.sqrt() * unbias + self._epsilon)
             self.step_if(finite := squared_norm < torch.inf, parameters, change, momentum, variance, shares)

@@ -31,6 +31,10 @@ class Policy(nn.Module):
         """A part that never changes. Its buffers are stored and sent once, apart from the weights."""
         return None
 
+    def summary(self) -> str | None:
+        """What it has learned, if that can be read. It is shown when training ends."""
+        return None
+
     def prepare(self, device: torch.device, deadline_s: float | None = None, compiled: bool = False) -> None:
         """Does all that is slow only once, so that the first step is as quick as any.
 

@@ -172,7 +172,7 @@ class Replay:
             observations=name_observations(
                 state=tensor(self._states.take(observed, axis=0).astype(dtype, copy=False)),
                 privileged=tensor(self._privileged.take(observed, axis=0).astype(dtype, copy=False)),
-                images={key: tensor(frames) for key, frames in images.items()},
+                images={key: tensor(x) if isinstance(x, np.ndarray) else x for key, x in images.items()},
             ),
             actions=tensor(steps.actions.take(path if sampling.next_action else left, axis=0)),
             rewards=tensor(steps.rewards.take(left)),

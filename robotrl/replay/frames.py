@@ -7,8 +7,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
+import torch
 
-from robotrl.core.batch import STRONG, FrameEncoding
+from robotrl.core.batch import STRONG, FrameEncoding, sent_ahead
 from robotrl.core.errors import UserError
 from robotrl.core.specs import Array, TaskSpec
 
@@ -63,6 +64,34 @@ class PagedRows:
         return (row - len(self._memory)) * self._row_bytes
 
 
+class GpuRows:
+    """The first `count` rows are on a GPU, so that no batch is sent there. The others are in `rest`."""
+
+    def __init__(
+        self, shape: tuple[int, ...], dtype: str, count: int, device: torch.device, rest: PagedRows
+    ) -> None:
+        self._rows, self._rest = torch.zeros(count, *shape, dtype=getattr(torch, dtype), device=device), rest
+
+    def put(self, row: int, values: Array) -> None:
+        if row < len(self._rows):
+            self._rows[row] = self._sent(values.copy())
+        else:
+            self._rest.put(row - len(self._rows), values)
+
+    def take(self, rows: Array) -> torch.Tensor:
+        count, flat = len(self._rows), rows.ravel()
+        taken = self._rows[self._sent(flat.clip(max=count - 1))]
+        if (later := np.flatnonzero(flat >= count)).size:
+            taken[self._sent(later)] = self._sent(self._rest.take(flat[later] - count))
+        return taken.unflatten(0, rows.shape)
+
+    def close(self) -> None:
+        self._rest.close()
+
+    def _sent(self, values: Array) -> torch.Tensor:
+        return sent_ahead(torch.from_numpy(values), self._rows.device)
+
+
 def frame_bytes(spec: TaskSpec, encoding: FrameEncoding | None = None) -> int:
     """For one step, all cameras together."""
     if encoding is None:
@@ -71,18 +100,26 @@ def frame_bytes(spec: TaskSpec, encoding: FrameEncoding | None = None) -> int:
 
 
 class Frames:
-    """The first `resident` slots are in memory. With an `encoding`, only its features are kept."""
+    """`on_gpu` slots are there, and the next `resident` in memory. An `encoding` keeps only features."""
 
     def __init__(
-        self, spec: TaskSpec, resident: int, folder: Path | None = None, encoding: FrameEncoding | None = None
+        self,
+        spec: TaskSpec,
+        resident: int,
+        folder: Path | None = None,
+        encoding: FrameEncoding | None = None,
+        on_gpu: int = 0,
+        device: torch.device | None = None,
     ) -> None:
         self._encoding = encoding
         self._copies = encoding.shifts + encoding.strong if encoding else 1
         shapes = encoding.shapes if encoding else {entry.key: entry.shape for entry in spec.images}
-        self._rows = {
-            key: PagedRows(shape, "float16" if encoding else "uint8", resident * self._copies, folder)
-            for key, shape in shapes.items()
-        }
+        self._rows: dict[str, PagedRows | GpuRows] = {}
+        for key, shape in shapes.items():
+            dtype = "float16" if encoding else "uint8"
+            self._rows[key] = rows = PagedRows(shape, dtype, resident * self._copies, folder)
+            if on_gpu and device:
+                self._rows[key] = GpuRows(shape, dtype, on_gpu * self._copies, device, rows)
         self._waiting: dict[int, Mapping[str, Array]] = {}
 
     def put(self, slot: int, observation: Mapping[str, Array]) -> None:
@@ -94,7 +131,7 @@ class Frames:
         if len(self._waiting) >= _ENCODED_TOGETHER:
             self._encode(self._encoding)
 
-    def take(self, slots: Array, rng: np.random.Generator) -> dict[str, Array]:
+    def take(self, slots: Array, rng: np.random.Generator) -> dict[str, Array | torch.Tensor]:
         """`slots` is (batch, time)."""
         if (encoding := self._encoding) is None:
             return {key: rows.take(slots) for key, rows in self._rows.items()}

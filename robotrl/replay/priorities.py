@@ -13,7 +13,7 @@ class Priorities:
     def __init__(self, slots: int) -> None:
         self._priority = np.zeros(slots, np.float32)  # 0 until a step has been trained on
         self._for_new = 1.0
-        self._drawn = np.zeros(0, np.intp)
+        self.drawn = np.zeros(0, np.intp)
 
     def forget(self, slot: int) -> None:
         self._priority[slot] = 0
@@ -27,12 +27,12 @@ class Priorities:
             chosen = rng.choice(len(priority), len(priority) // CANDIDATES, p=priority / priority.sum())
             slots.append(candidates[chosen])
             weights.append((priority.mean() / priority[chosen]) ** sampling.importance_exponent)
-        self._drawn = np.concatenate(slots)
-        return self._drawn, np.concatenate(weights, dtype=np.float32)
+        self.drawn = np.concatenate(slots)
+        return self.drawn, np.concatenate(weights, dtype=np.float32)
 
-    def update(self, errors: Array, sampling: Sampling) -> None:
-        """For the last batch that was chosen."""
+    def update(self, errors: Array, sampling: Sampling, slots: Array | None = None) -> None:
+        """For the batch of these slots, or else the last that was chosen."""
         priority = np.maximum(np.abs(errors), sampling.priority_floor) ** sampling.priority_exponent
         if np.isfinite(priority).all():
-            self._priority[self._drawn] = priority
+            self._priority[self.drawn if slots is None else slots] = priority
             self._for_new = max(float(priority.max()), 0.99 * self._for_new)

@@ -9,12 +9,12 @@ from robotrl.acting.recorder import Identity
 from robotrl.acting.seeds import Seeds
 from robotrl.acting.sinks import writer_for
 from robotrl.acting.weights import WeightSwap
+from robotrl.compile.cpu import torch_threads
 from robotrl.config.schema import Config, Options
 from robotrl.console.state import Link
 from robotrl.core.logging import Reminder, log
 from robotrl.core.progress import ProgressLine
 from robotrl.core.signals import Stop
-from robotrl.learning.compute import torch_threads
 from robotrl.link.address import Address
 from robotrl.link.client import Client
 from robotrl.storage.figures import LISTED_EPISODES
@@ -24,7 +24,7 @@ from robotrl.storage.run_stats import RunStats
 from robotrl.storage.spool import Spool
 from robotrl.workflows.acting import open_actor
 from robotrl.workflows.env_bundle import EnvBundle, open_envs
-from robotrl.workflows.planning import prepare_to_act
+from robotrl.workflows.planning import prepare_to_act, step_budget
 from robotrl.workflows.spools import open_spool
 
 # Decisions in each of its envs that a simulated actor may run ahead of the learner's updates.
@@ -65,6 +65,7 @@ class Uplink:
             accept_store=accept_store,
             frozen=self.weights,
             mirror=self.mirror,
+            budget=step_budget(options, bundle),
         )
         self._writer = writer_for(
             self._commit, stop, bundle.env.spec, options.writer_queue_s, real=bundle.real
@@ -79,7 +80,7 @@ class Uplink:
         self.client.check()
         news = self.client.news
         if news is None or not self.weights.ready:
-            return self.client.trouble or "waiting for the learner's first policy, which it may be compiling"
+            return self.client.trouble or "waiting for the learner's first policy"
         if not self._real and news.backlog + self._spool.pending_steps >= self._max_lead:
             return self.client.trouble or "waiting for the learner to catch up with its updates"
         oldest = None if self._real else news.oldest_version

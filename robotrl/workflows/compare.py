@@ -11,6 +11,7 @@ import msgspec
 from robotrl.acting.recorder import Identity
 from robotrl.acting.review import require_typed_answers
 from robotrl.acting.seeds import Seeds
+from robotrl.compile.cpu import torch_threads
 from robotrl.config.schema import Config, Options
 from robotrl.core.errors import UserError
 from robotrl.core.files import lock_folder
@@ -20,7 +21,7 @@ from robotrl.core.signals import Stop
 from robotrl.core.stats import sign_test
 from robotrl.envs.protocols import turns_of
 from robotrl.evaluation.ranking import rank_offline
-from robotrl.learning.compute import choose_device, torch_threads
+from robotrl.learning.devices import choose_device
 from robotrl.policies.folder import StoredPolicy, read_policy, require_fit
 from robotrl.policies.tensor_files import checksum
 from robotrl.storage.inspection import store_stats
@@ -73,7 +74,7 @@ def compare(
         spec = bundle.env.spec
         for name, stored in policies.items():
             require_fit(stored, spec, name)
-            prepare_to_act(stored.policy, options, bundle, episodes * (spec.horizon or 1))
+            prepare_to_act(stored.policy, options, bundle, episodes * (spec.horizon or 1), stored.version)
         if (turns := turns_of(bundle.env)) and turns.alternates:
             raise UserError(
                 "comparing, --out and --confirm need starts that repeat, and with no resets none does. "

@@ -110,7 +110,7 @@ def _with_gaps(env: Env, gaps: Gaps) -> Env:
 def judged(env: Env, options: Options) -> Env:
     if options.classifier is None:
         return env
-    from robotrl.learning.compute import choose_device
+    from robotrl.learning.devices import choose_device
     from robotrl.rewards.classified import ClassifiedEnv
     from robotrl.rewards.classifier import read_classifier
 

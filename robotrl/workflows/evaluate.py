@@ -8,6 +8,7 @@ from typing import Any
 
 from robotrl.acting.recorder import Identity
 from robotrl.acting.seeds import Seeds
+from robotrl.compile.cpu import torch_threads
 from robotrl.config.schema import Config, Options
 from robotrl.config.stored import is_run
 from robotrl.core.errors import UserError
@@ -20,7 +21,6 @@ from robotrl.core.video import VideoWriter
 from robotrl.envs.protocols import Measured, PreparesRendering
 from robotrl.envs.wrappers import unwrapped
 from robotrl.evaluation.plotting import plotter
-from robotrl.learning.compute import torch_threads
 from robotrl.policies.based import BaseAlone
 from robotrl.policies.folder import FORMAT, Description, StoredPolicy, require_fit
 from robotrl.storage.figures import LISTED_EPISODES
@@ -57,7 +57,8 @@ def run_policy(
         if writer and isinstance(env := unwrapped(bundle.env), PreparesRendering):
             env.prepare_rendering()
         draw = plotter(bundle.env, plot) if plot else None
-        prepare_to_act(stored.policy, options, bundle, episodes and episodes * (bundle.env.spec.horizon or 1))
+        decisions = episodes and episodes * (bundle.env.spec.horizon or 1)
+        prepare_to_act(stored.policy, options, bundle, decisions, stored.version)
         require_fit(stored, bundle.env.spec)
         store = stack.enter_context(_stored_in(Path(out).expanduser(), bundle)) if out else None
         robot = str(config.name("robot"))

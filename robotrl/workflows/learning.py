@@ -17,7 +17,8 @@ from robotrl.core.progress import ProgressLine
 from robotrl.core.specs import TaskSpec
 from robotrl.learning.checkpoint import Progress, resume
 from robotrl.learning.checkpointer import Checkpointer
-from robotrl.learning.compute import choose_device, should_compile, sized_agent
+from robotrl.learning.compute import should_compile, sized_agent
+from robotrl.learning.devices import choose_device
 from robotrl.learning.learner import Learner
 from robotrl.learning.metrics import MetricsLog, start_wandb
 from robotrl.learning.replay_loader import ReplayLoader, open_demonstrations, rewards_only_success
@@ -33,7 +34,13 @@ PRETRAINING = "pretraining on the demonstrations"
 
 @contextmanager
 def open_learner(
-    config: Config, run: RunFolder, spec: TaskSpec, origin: dict[str, Any], *, durable: bool = True
+    config: Config,
+    run: RunFolder,
+    spec: TaskSpec,
+    origin: dict[str, Any],
+    *,
+    durable: bool = True,
+    actor_budget: float | None = None,
 ) -> Iterator[Learner]:
     """Nothing in `run` changes unless the settings and the data all fit.
 
@@ -52,12 +59,20 @@ def open_learner(
             first = initial.read_init(options.init, run.path, spec) if options.init and reads_init else None
             log_readings(spec)
             device = choose_device(options.device)
-            agent, progress = _agent(config, run, spec, device, demos)
+            agent, progress = _agent(config, run, spec, device, demos, actor_budget)
             settings = SettingsLog(config, run, progress.agent, origin, stored)
             kept = earlier_steps(options.init) if options.init and progress.finetune == "rlpd" else None
             earlier = loading.enter_context(EpisodeStore(kept)) if kept else None
             replay = ReplayLoader(
-                spec, options, run.path, demos, agent.observe, progress.observed, agent.sampling, earlier
+                spec,
+                options,
+                run.path,
+                demos,
+                agent.observe,
+                progress.observed,
+                agent.sampling,
+                earlier,
+                device,
             )
             resources.enter_context(closing(replay))
         if first and progress.from_clone and not resumed:
@@ -99,6 +114,7 @@ def open_learner(
             behaviour=initial.behaviour_for(options, progress, first, agent.policy),
             device=device,
             precision=options.precision,
+            borrows_a_core=options.threads == 1 and "threads" not in config.explicit,
             # New critics would mislead a cloned policy, so they first learn its value.
             pretrains_policy=not progress.from_clone,
         )
@@ -112,13 +128,18 @@ def pretraining_line(learner: Learner) -> ProgressLine:
 
 
 def _agent(
-    config: Config, run: RunFolder, spec: TaskSpec, device: torch.device, demos: EpisodeStore | None
+    config: Config,
+    run: RunFolder,
+    spec: TaskSpec,
+    device: torch.device,
+    demos: EpisodeStore | None,
+    actor_budget: float | None,
 ) -> tuple[Agent, Progress]:
     """As the run's checkpoint or its `init` left it, or else new."""
     options = config.options
     as_stored = not (options.rlif or options.curriculum or options.demos_reward or spec.goal_reward)
     sparse = bool(demos and as_stored and not options.init and rewards_only_success(demos))
-    settings = sized_agent(config, spec, device, sparse)
+    settings = sized_agent(config, spec, device, sparse, actor_budget=actor_budget)
     if spec.has_base and options.online and not settings.LEARNS_ON_A_BASE:
         raise UserError(f"agent={config.name('agent')} cannot learn on top of a base. Use agent=rlpd.")
     if spec.action.categorical and not settings.MAKES_CHOICES:

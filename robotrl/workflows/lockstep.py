@@ -11,13 +11,15 @@ from robotrl.acting.recorder import Identity
 from robotrl.acting.seeds import Seeds
 from robotrl.acting.sinks import DirectWriter
 from robotrl.bases.protocols import BaseFailed
+from robotrl.compile.cpu import torch_threads
+from robotrl.compile.stages import without_waiting
 from robotrl.config.schema import Config, Options
 from robotrl.console.state import Link
 from robotrl.core.logging import log
 from robotrl.core.progress import ProgressLine
 from robotrl.core.signals import Stop, stop_on_signals
 from robotrl.core.specs import TaskSpec
-from robotrl.learning.compute import torch_threads
+from robotrl.learning.devices import choose_device
 from robotrl.learning.learner import Learner
 from robotrl.learning.run_folder import RunFolder
 from robotrl.storage.progress_text import progress_text
@@ -132,8 +134,11 @@ def _take_turns(
     stack.enter_context(
         open_console(options, "train", bundle.env.spec, stats, console, link=link, store=store)
     )
-    if learner.agent.policy.plans:
-        learner.agent.policy.time_limit_s = time_limit_s(options, bundle)
+    if (policy := learner.agent.policy).plans:
+        if learner.agent.compiled and options.planning_ms is None:
+            with without_waiting():  # its parts then compile beside the update's
+                policy.prepare(choose_device(options.device), compiled=True)
+        policy.time_limit_s = time_limit_s(options, bundle)
     if learner.pretraining:
         log.info(PRETRAINING)
         if console:

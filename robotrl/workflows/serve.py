@@ -9,6 +9,8 @@ from functools import partial
 from typing import Any
 
 from robotrl.acting.console_input import ConsoleInput
+from robotrl.compile.cpu import torch_threads
+from robotrl.compile.stages import without_waiting
 from robotrl.config.schema import Config, Options
 from robotrl.console.state import Link
 from robotrl.core.errors import UserError
@@ -16,7 +18,7 @@ from robotrl.core.logging import Reminder, log
 from robotrl.core.progress import ProgressLine
 from robotrl.core.signals import Stop
 from robotrl.core.specs import TaskSpec
-from robotrl.learning.compute import choose_device, torch_threads
+from robotrl.learning.devices import choose_device
 from robotrl.learning.history import read_history
 from robotrl.learning.inputs import require_present
 from robotrl.learning.learner import Learner
@@ -45,7 +47,7 @@ def serve_actors(config: Config, server: Server, run: RunFolder, stop: Stop) -> 
     require_present(config)
     if options.demos:
         open_demonstrations(options.demos).close()
-    with torch_threads(options.threads), ExitStack() as stack:
+    with torch_threads(options.threads), without_waiting(), ExitStack() as stack:
         learner = _start(config, server, run, stop, stack)
         if learner is None:
             return {"steps": 0, "updates": 0}
@@ -74,9 +76,9 @@ def _start(config: Config, server: Server, run: RunFolder, stop: Stop, stack: Ex
     started: list[Learner] = []
     refusals: list[UserError] = []
 
-    def start(spec: TaskSpec, origin: dict[str, Any]) -> None:
+    def start(spec: TaskSpec, origin: dict[str, Any], budget: float | None = None) -> None:
         try:
-            learner = stack.enter_context(open_learner(config, run, spec, origin))
+            learner = stack.enter_context(open_learner(config, run, spec, origin, actor_budget=budget))
         except UserError as error:
             refusals.append(error)
             raise
@@ -89,7 +91,7 @@ def _start(config: Config, server: Server, run: RunFolder, stop: Stop, stack: Ex
         if init := config.options.init:
             # Only the actor can be wrong here, so the learner waits for its next try.
             require_not_loosened(read_description(find_policy(init)).origin, hello.origin)
-        start(hello.spec, hello.origin)
+        start(hello.spec, hello.origin, hello.budget)
 
     if EpisodeStore.exists(run.path):
         with EpisodeStore(run.path) as store:

@@ -8,9 +8,11 @@ from robotrl.core.batch import STRONG
 from robotrl.core.specs import ObservationSpec, TaskSpec
 from robotrl.nn.augmentation import recoloured
 from robotrl.nn.encoders.keypoints import KeypointEncoder
+from robotrl.nn.images import shifted_stacks
 from robotrl.policies.folder import pack_policy, read_policy
 from support.agents import build_agent, copy_of_state, random_batch
 from support.commands import LAMP, TINY, refusal, succeed
+from support.fake_cuda import CUDA, fake_cuda
 
 SEEN = (ObservationSpec("near", (24, 24, 3), "uint8"), ObservationSpec("far", (20, 28, 3), "uint8"))
 SECRET = ObservationSpec("secret", (2,), role="privileged")
@@ -146,3 +148,21 @@ def test_rlpd_learns_from_pictures_alone_resumes_and_says_why_it_cannot_export(t
     succeed(*words, "steps=250")
     assert "success 100%" in succeed("eval", tmp_path / "run").out
     assert "sees images" in refusal("export", tmp_path / "run", "--out", tmp_path / "policy.h")
+
+
+@pytest.mark.parametrize(("depth", "colours", "pixels"), [(1, 3, 2), (3, 1, 1), (2, 3, 9)])
+def test_a_shift_is_a_crop_of_the_picture_with_its_edges_repeated(depth, colours, pixels):
+    torch.manual_seed(0)
+    frames, noise = (
+        torch.randint(256, (40, depth + 1, 7, 6, colours), dtype=torch.uint8),
+        torch.rand(40, 2, 2),
+    )
+    padded = np.pad(frames.numpy(), [(0, 0), (0, 0), (pixels, pixels), (pixels, pixels), (0, 0)], "edge")
+    found = shifted_stacks(frames, depth, noise, pixels)
+    for row, time in np.ndindex(40, 2):
+        top, left = (noise[row, time] * (2 * pixels + 1)).long().tolist()
+        assert np.array_equal(
+            found[row, time], padded[row, time : time + depth, top : top + 7, left : left + 6]
+        )
+    with fake_cuda():
+        assert torch.equal(shifted_stacks(frames.to(CUDA), depth, noise.to(CUDA), pixels).cpu(), found)

@@ -1,9 +1,12 @@
 import pytest
 import torch
 
-from robotrl.compile import sparse_matmul
+from robotrl.compile import kernels
+from robotrl.compile.cache import cached
+from robotrl.compile.stages import stages_of, without_waiting
 from robotrl.core.files import cache_folder
 from support.agents import FILMED, build_agent, copy_of_state, random_batch
+from support.commands import wait_for
 
 # Every branch of the update: subsets of an ensemble, entropy in the target, cloning, a gripper, a camera.
 SETTINGS = (
@@ -40,7 +43,7 @@ def test_compiled_and_eager_updates_agree(device, sizes, capsys):
         torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-4, equal_nan=True)
     assert "cannot compile" not in capsys.readouterr().err
     assert compiled.update_critic.compiled and compiled.update_actor.compiled
-    if device.type == "cpu" and sparse_matmul.suits_this_process():
+    if device.type == "cpu" and kernels.suit_this_process():
         assert list(cache_folder().glob("updates/*.so")), "the sparse kernel was not used"
     assert found["refused_updates"] == 1
     found, expected = copy_of_state(compiled), copy_of_state(eager)
@@ -70,3 +73,23 @@ def test_without_a_compiler_the_update_says_so_and_runs_eagerly(sizes, monkeypat
         agent.update(random_batch(agent, 0))
     assert "no C++ compiler" in capsys.readouterr().err
     torch.testing.assert_close(copy_of_state(fallen_back), copy_of_state(eager), rtol=0, atol=0)
+
+
+def test_with_no_waiting_an_agent_trains_eagerly_and_then_switches(capsys):
+    eager, switching = (build_agent("bc", "agent.hidden=[8]", compiled=mode) for mode in (False, True))
+
+    def update(seed):
+        for agent in (eager, switching):
+            agent.update(random_batch(agent, seed))
+
+    with without_waiting():
+        update(0)
+        torch.testing.assert_close(copy_of_state(switching), copy_of_state(eager), rtol=0, atol=0)
+        (stage,) = stages_of(switching)
+        assert "compiled in" not in capsys.readouterr().err and not stage.is_native
+        wait_for(cached(stage.tape, ".pt2").exists, seconds=400)
+        update(1), update(2)
+    assert stage.is_native
+    torch.testing.assert_close(copy_of_state(switching), copy_of_state(eager), rtol=1e-3, atol=1e-5)
+    with pytest.raises(ValueError, match="compiled for"):
+        switching.update(random_batch(build_agent("bc", "agent.batch_size=1"), 0))

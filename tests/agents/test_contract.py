@@ -1,12 +1,14 @@
 """What every registered agent must do."""
 
 import dataclasses
+import json
 
 import numpy as np
 import pytest
 import torch
 
-from robotrl.compile import compilers
+from robotrl.compile import stages
+from robotrl.compile.tape import Tape
 from robotrl.core import registry
 from robotrl.learning.compute import arithmetic
 from robotrl.nn.encoders.keypoints import KeypointEncoder
@@ -117,19 +119,25 @@ def test_fixed_settings_exist(name):
     assert set(settings.FIXED) <= {field.name for field in dataclasses.fields(settings)}
 
 
-def test_bf16_updates_keep_float32_weights_and_finite_metrics(build, device):
+def only_float32(name):
+    return set() if name.startswith("sindy") else {torch.float32}  # that one has no network
+
+
+def test_bf16_updates_keep_float32_weights_and_finite_metrics(name, build, device):
     agent = build()
     with arithmetic("bf16", device):
         metrics = agent.update(random_batch(agent, 0).to(device))
     assert metrics["refused_updates"] == 0 and all(value.isfinite() for value in metrics.values())
-    assert {parameter.dtype for parameter in agent.parameters()} == {torch.float32}
+    assert {parameter.dtype for parameter in agent.parameters()} == only_float32(name)
 
 
 def test_the_traced_update_trains_the_same_tensors_as_the_eager_one(name, build, device, monkeypatch):
-    def interpreted(graph, state, inputs):
-        return torch.no_grad()(lambda tensors: list(graph(*state, *tensors)))
+    def interpreted(stage, _):
+        tape = Tape(*json.loads(json.dumps(stage.tape)))
+        stage._player = torch.no_grad()(lambda tensors: tape.play(*stage._state, *tensors))
 
-    monkeypatch.setattr(compilers, "compile_graph", interpreted)
+    monkeypatch.setattr(stages.builders, "submit", lambda tape: "a package")
+    monkeypatch.setattr(stages.Stage, "_adopt", interpreted)
     # With demonstrations, a world model would only clone, which is never traced.
     shown = name.startswith("bc") or "ibrl" in name
     eager, traced = (build(compiled=mode, has_demonstrations=shown) for mode in (False, True))
@@ -153,4 +161,4 @@ def test_bf16_leaves_every_head_and_every_tanh_of_an_action_in_float32(name, bui
             module.register_forward_hook(lambda _, __, output: types.add(output.dtype))
     with arithmetic("bf16", device), Watch():
         agent.update(random_batch(agent, 0).to(device))
-    assert types == {torch.float32}
+    assert types == only_float32(name)

@@ -2,14 +2,11 @@
 
 import os
 import signal
-import subprocess
-import threading
 from pathlib import Path
 
 import pytest
 
-from robotrl.compile.abandoning import Abandoned, unless_stopped
-from robotrl.core.signals import stop_on_signals
+from robotrl.launch.jobs import free_port
 from support.commands import STAMP, TINY, Process, succeed, wait_for
 
 # Writes half of its output, and then waits for a child that never ends.
@@ -55,20 +52,20 @@ def test_ctrl_c_during_a_compile_saves_the_run_and_leaves_no_compiler_or_partial
     assert "resuming" in succeed(*words[:-1], f"run={tmp_path / 'run'}", "compile=false").err
 
 
-def test_a_compile_on_another_thread_is_abandoned_too(compiler, tmp_path):
-    caught = []
-
-    def build():
-        with pytest.raises(Abandoned) as error:
-            unless_stopped(lambda: subprocess.run([compiler, "-o", tmp_path / "out"], check=False))
-        caught.append(error)
-
-    with stop_on_signals() as stop:
-        (thread := threading.Thread(target=build, daemon=True)).start()
+def test_a_learner_that_is_killed_leaves_no_compiler_and_never_waited_for_it(compiler, tmp_path):
+    environment = {**os.environ, "XDG_CACHE_HOME": str(tmp_path / "cache"), "CXX": str(compiler)}
+    address = f"127.0.0.1:{free_port()}"
+    words = ("learner", *TINY[:-1], "compile=true", "run=run", "--bind", address)
+    with Process(tmp_path, *words, environment=environment) as learner:
+        # A simulated actor goes on only while the learner keeps up with its updates.
+        with Process(tmp_path, "actor", *STAMP, "steps=200", "--learner", address) as actor:
+            assert actor.wait() == 0
         wait_for((tmp_path / "note").exists)
-        stop.set()
-        thread.join(60)
-    assert caught and not (tmp_path / "out").exists()
+        learner.child.kill()
+        learner.wait()
+    child, _ = (tmp_path / "note").read_text().split()
+    wait_for(lambda: not is_running(child))
+    assert not list((tmp_path / "cache").rglob("*.pt2"))
 
 
 def test_sigterm_during_an_import_leaves_no_partial_folder(tmp_path):

@@ -7,16 +7,9 @@ import torch
 from robotrl.agents.protocols import Setup
 from robotrl.config.compose import compose
 from robotrl.core.actions import ActionSpec, Continuous, Discrete
-from robotrl.core.batch import (
-    GOAL_STATE,
-    REACHES_GOAL,
-    SUCCESS_DELAY,
-    SUCCESS_REWARD,
-    Batch,
-    name_observations,
-)
 from robotrl.core.specs import ObservationSpec, TaskSpec
 from robotrl.learning.compute import sized_agent
+from robotrl.learning.synthetic import random_batch as random_batch
 
 SPEC = TaskSpec(
     name="toy",
@@ -60,6 +53,14 @@ OPTIONS = [
 ]
 
 
+def agent_settings(name, *words, spec=SPEC):
+    words = ["agent.hidden=[32,32]", "agent.batch_size=32", *words]
+    if name == "sindy":  # it has no network
+        words = [word for word in words if not word.startswith(("agent.hidden", "agent.convolutions"))]
+    config = compose([*f"agent={name}".split(), *words])
+    return sized_agent(config, spec, torch.device("cpu"))
+
+
 def build_agent(name, *words, seed=0, spec=SPEC, **setup):
     if name == "dqn" and not spec.action.categorical:
         spec = dataclasses.replace(
@@ -69,42 +70,9 @@ def build_agent(name, *words, seed=0, spec=SPEC, **setup):
             categorical_entries=(0, 1, 2),
             action_high=(2.0, 1.0, 1.0),
         )
-    config = compose([*f"agent={name}".split(), "agent.hidden=[32,32]", "agent.batch_size=32", *words])
-    settings = sized_agent(config, spec, torch.device("cpu"))
+    settings = agent_settings(name, *words, spec=spec)
     torch.manual_seed(seed)
     return settings.build(Setup(spec, seed, **{"has_demonstrations": True, **setup}))
-
-
-def random_batch(agent, seed):
-    sampling, generator = agent.sampling, torch.Generator().manual_seed(seed)
-    size, window = sampling.batch_size, sampling.window
-    times = 2 if sampling.endpoints_only else window + 1
-
-    def uniform(*shape):
-        return torch.rand(size, *shape, generator=generator) * 2 - 1
-
-    spec, frames = agent.policy.spec, times + sampling.image_history * (1 + sampling.endpoints_only)
-    return Batch(
-        observations=name_observations(
-            state=uniform(times, spec.vector_size("policy")),
-            privileged=uniform(times, spec.vector_size("privileged")),
-            images={entry.key: (uniform(frames, *entry.shape).abs() * 255).byte() for entry in spec.images},
-        ),
-        actions=uniform(window + sampling.next_action, spec.action_size),
-        rewards=uniform(window),
-        terminated=(uniform(window) > 0.8).float(),
-        valid=torch.ones(size, window + sampling.next_action),
-        is_offline=(uniform() > 0).float(),
-        is_expert=(uniform(window) > 0).float(),
-        extras={name: 60 * uniform(window).abs() for name in sampling.signals}
-        | ({"weight": torch.ones(size)} if sampling.priority_exponent else {})
-        | (
-            {GOAL_STATE: uniform(spec.vector_size("policy")), REACHES_GOAL: torch.ones(size)}
-            if sampling.goals
-            else {}
-        )
-        | ({SUCCESS_REWARD: uniform().relu(), SUCCESS_DELAY: uniform().abs()} if sampling.successes else {}),
-    )
 
 
 def copy_of_state(agent):

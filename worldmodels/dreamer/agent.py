@@ -18,7 +18,7 @@ from robotrl_worldmodels.dreamer.policy import DreamerPolicy
 from robotrl_worldmodels.dreamer.sequences import Sequences
 from robotrl_worldmodels.dreamer.settings import DreamerArchitecture, DreamerSettings
 from robotrl_worldmodels.dreamer.staging import Loops
-from robotrl_worldmodels.options import reward_spread
+from robotrl_worldmodels.options import architecture_of, reward_spread
 from robotrl_worldmodels.parts import binary_cross_entropy, masked_mean, percentiles, update_average
 
 REPRESENTATION_WEIGHT = 0.1
@@ -35,7 +35,7 @@ class Dreamer(Agent):
     def __init__(self, settings: DreamerSettings, setup: Setup) -> None:
         super().__init__(setup)
         self.settings, self.rng = settings, UpdateRng(setup.seed, setup.device)
-        self.policy = policy = DreamerPolicy(setup.spec, settings.architecture(DreamerArchitecture))
+        self.policy = policy = DreamerPolicy(setup.spec, architecture_of(settings, DreamerArchitecture))
         self.value = Network(policy.rssm.size, settings.hidden, settings.bins, head_scale=0)
         self.slow_value = copy.deepcopy(self.value).requires_grad_(False)
         self.register_buffer("return_percentiles", torch.zeros(2))

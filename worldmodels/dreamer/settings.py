@@ -91,6 +91,7 @@ class DreamerSettings(DreamerArchitecture, WorldModelSettings):
     entropy_weight: NonNegative = 3e-4
 
     PRESETS = PRESETS
+    PAPER_STEP_COST = 2e8  # with one row, each weight costs about 20 times as much
     FIXED = (*(f.name for f in fields(DreamerArchitecture)), "size", "normalise_observations")
     MAKES_CHOICES = True
 

@@ -38,10 +38,11 @@ class Loops:
     def observe(self, steps: Sequences, noise: Tensor) -> Posterior:
         zeros = latent = noise.new_zeros(noise.shape[1], self._policy.rssm.size)
         found = []
-        for t in range(len(noise)):
+        for t, (*inputs, draws) in enumerate(
+            zip(steps.last_actions, steps.follows, steps.state, noise, strict=True)
+        ):
             images = {key: frames[t] for key, frames in steps.images.items()}
-            inputs = steps.last_actions[t], steps.follows[t], steps.state[t], images, noise[t]
-            found.append(self._observe(latent, *inputs))
+            found.append(self._observe(latent, *inputs, images, draws))
             latent = found[-1]["latent"]
         logits, embeddings = (torch.stack([step[name] for step in found]) for name in ("logits", "embedding"))
         # Sampling turns a NaN into a class. Put back, it makes every optimiser refuse this batch.
@@ -60,9 +61,9 @@ class Loops:
     def backpropagate(self, steps: Sequences, seen: Posterior, grads: Tensor, logit_grads: Tensor) -> Metrics:
         """Trains the recurrent parts, from the gradients at each latent and its logits."""
         by_time = seen.before, steps.last_actions, steps.follows, seen.embeddings, seen.noise
+        inputs, each, of_logits = list(zip(*by_time, strict=True)), grads.unbind(), logit_grads.unbind()
         for t in range(len(grads) - 1, 0, -1):
-            inputs = tuple(x[t] for x in by_time)
-            grads[t - 1] += self._backward(inputs, grads[t], logit_grads[t])["grad"]
+            each[t - 1].add_(self._backward(inputs[t], each[t], of_logits[t])["grad"])
         return self._train(steps, seen.before, seen.noise, grads, logit_grads)
 
     @torch.no_grad()

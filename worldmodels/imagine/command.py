@@ -20,7 +20,7 @@ VIDEO_RATE_HZ = 5
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN", help="a run of tdmpc2 or dreamer, or its policy folder")
+    parser.add_argument("run", metavar="RUN", help="a run of a world model, or its policy folder")
     parser.add_argument(
         "--data", metavar="DIR", help="episodes that it has not trained on; default: simulate new ones"
     )
@@ -40,7 +40,7 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
     if arguments.data and (arguments.overrides or arguments.config):
         raise UserError("with --data nothing is simulated, so settings have no effect. Leave them out.")
 
-    from robotrl.learning.compute import torch_threads
+    from robotrl.compile.cpu import torch_threads
     from robotrl.policies.folder import read_policy
     from robotrl.workflows import unseen
     from robotrl_worldmodels.imagine import forecasts, pictures
@@ -74,9 +74,13 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
     log.info(
         f"saved {plot}" + (f" and {video}" if video else ". This model has no decoder, so there is no video.")
     )
+    equations = policy.summary()
     if not arguments.json:
+        if equations:
+            print(equations)
         print("\n".join(_verdict(name, curves) for name, curves in errors.items()))
-    return {"episodes": len(episodes), "errors": errors, "plot": str(plot), "video": video}
+    result = {"episodes": len(episodes), "errors": errors, "plot": str(plot), "video": video}
+    return result | {"equations": equations.splitlines()} if equations else result
 
 
 def _write_video(frames: Iterator[Array], path: Path, spec: TaskSpec) -> str | None:

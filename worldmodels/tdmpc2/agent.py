@@ -14,7 +14,7 @@ from robotrl.core.specs import Array
 from robotrl.nn.encoders.keypoints import KeypointEncoder
 from robotrl.nn.images import shifted_stacks
 from robotrl.nn.optimiser import Adam, polyak_update
-from robotrl_worldmodels.options import reward_spread
+from robotrl_worldmodels.options import architecture_of, reward_spread
 from robotrl_worldmodels.parts import binary_cross_entropy, masked_mean, percentiles, update_average
 from robotrl_worldmodels.tdmpc2 import losses
 from robotrl_worldmodels.tdmpc2.model import BIN_LIMIT, Network
@@ -35,7 +35,7 @@ class Tdmpc2(Agent):
     def __init__(self, settings: Tdmpc2Settings, setup: Setup) -> None:
         super().__init__(setup)
         self.settings, self.rng = settings, UpdateRng(setup.seed, setup.device)
-        self.policy = Tdmpc2Policy(setup.spec, settings.architecture(Tdmpc2Architecture))
+        self.policy = Tdmpc2Policy(setup.spec, architecture_of(settings, Tdmpc2Architecture))
         clones = settings.modem.clone_updates if settings.modem.enabled and setup.has_demonstrations else 0
         self.schedule = Schedule(settings.update_ratio, settings.warmup_steps, clones, settings.warmup_steps)
 
@@ -57,6 +57,8 @@ class Tdmpc2(Agent):
             cloning=settings.modem.cloning_weight * settings.modem.enabled,
             expectile=settings.expectile,
             sharpness=settings.sharpness,
+            dropout=settings.dropout,
+            encoder_rate_share=settings.encoder_rate_share,
         )
         self.to(setup.device)
         self.policy.use_stages(setup.compiled)
@@ -137,11 +139,13 @@ class Tdmpc2(Agent):
             action = model.pi(z, draws["action"]).action
             values = model.bins.decode(self.target(z, action, draws.get("members"))).amin(0)
         values = values.view(self.settings.horizon, -1)
-        return losses.td_target(batch.rewards, batch.terminated, batch.valid, values, self.policy.discount)
+        return losses.td_target(
+            batch.rewards, batch.terminated, batch.valid, values, self.policy.hyper["discount"]
+        )
 
     def model_losses(self, batch: Batch, draws: Draws) -> tuple[Metrics, Tensor]:
         """Each term before its weight, and the rolled-out latents."""
-        model, horizon, dropout = self.policy.model, self.settings.horizon, self.settings.dropout
+        model, horizon, dropout = self.policy.model, self.settings.horizon, self.hyper["dropout"]
         with torch.no_grad():
             encoded = self.encode(batch, 1, batch.actions.shape[1])
         td_targets = self.td_targets(batch, encoded, draws)
@@ -153,7 +157,7 @@ class Tdmpc2(Agent):
         for action in actions.unbind():
             rollout.append(model.next(rollout[-1], action))
         z = torch.stack(rollout)
-        mask = (draws["dropout"] >= dropout) / (1 - dropout) if dropout else None
+        mask = (draws["dropout"] >= dropout) / (1 - dropout) if "dropout" in draws else None
         q = model.Q(z[:-1].flatten(0, 1), actions.flatten(0, 1), dropout_mask=mask)
         terms = {
             "consistency_loss": losses.consistency_loss(z[1:], encoded[:horizon], valid),
@@ -175,7 +179,7 @@ class Tdmpc2(Agent):
             + VALUE_WEIGHT * terms["value_loss"]
             + terms.get("termination_loss", 0)
         )
-        shares = [self.settings.encoder_rate_share for _ in model.encoder.parameters()]
+        shares = [self.hyper["encoder_rate_share"] for _ in model.encoder.parameters()]
         self.model_adam.minimise(total, shares)
         polyak_update(self.target, model.Q, self.hyper["target_rate"])
         return terms | {"latents": latents, "refused_updates": self.model_adam.refused}

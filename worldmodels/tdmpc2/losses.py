@@ -16,7 +16,7 @@ def step_weights(like: Tensor) -> Tensor:
 
 
 def td_target(
-    rewards: Tensor, terminated: Tensor, valid: Tensor, next_values: Tensor, discount: float
+    rewards: Tensor, terminated: Tensor, valid: Tensor, next_values: Tensor, discount: Tensor
 ) -> Tensor:
     """q_t = r_t + gamma Q_target(z'_t, pi(z'_t)), from the model objective, here over n steps.
 

@@ -143,6 +143,7 @@ class Tdmpc2Settings(Tdmpc2Architecture, WorldModelSettings):
 
     OFFLINE: ClassVar[Preset] = {"in_sample": True, "uncertainty_penalty": 1.0, "prior_penalty": 1.0}
     PRESETS = PRESETS
+    PAPER_STEP_COST = 2e10
     FIXED = (*(f.name for f in fields(Tdmpc2Networks)), "size", "normalise_observations", "in_sample")
 
     def defaults(self, context: RunContext) -> Preset:

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
+from robotrl.core.batch import sent_ahead
 from robotrl.core.errors import UserError
 from robotrl.core.specs import ObservationSpec
 
@@ -47,7 +48,7 @@ class Trunk(nn.Module):
     def forward(self, frames: Tensor) -> Tensor:
         """(..., height, width, 3) uint8 to (..., *feature_shape) float16."""
         x = frames.reshape(-1, *frames.shape[-3:]).to(next(self.buffers()).device) / 255
-        mean, std = x.new_tensor(self.PIXEL_MEAN_AND_STD)
+        mean, std = sent_ahead(torch.tensor(self.PIXEL_MEAN_AND_STD), x.device)
         maps = self.feature_maps(((x - mean) / std).permute(0, 3, 1, 2))
         return maps.reshape(*frames.shape[:-3], *maps.shape[1:]).half()
 

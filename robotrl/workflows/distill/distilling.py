@@ -13,6 +13,7 @@ import torch
 from robotrl.acting.recorder import Identity
 from robotrl.acting.seeds import Seeds
 from robotrl.acting.sinks import DirectWriter
+from robotrl.compile.cpu import torch_threads
 from robotrl.config.schema import Config
 from robotrl.core.errors import UserError
 from robotrl.core.files import lock_folder
@@ -20,7 +21,6 @@ from robotrl.core.logging import log
 from robotrl.core.progress import ProgressLine
 from robotrl.core.signals import Stop
 from robotrl.export.exportable import refuse_images
-from robotrl.learning.compute import torch_threads
 from robotrl.policies.composed import ComposedPolicy
 from robotrl.policies.folder import StoredPolicy, pack_policy, read_policy
 from robotrl.policies.mlp import MlpPolicy

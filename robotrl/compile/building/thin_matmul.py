@@ -4,7 +4,7 @@ from typing import Any
 
 from torch.fx import GraphModule, Node
 
-from robotrl.compile.matmul_nodes import matmuls, operand_values, rewrite
+from robotrl.compile.building.matmul_nodes import matmuls, operand_values, rewrite
 
 # Inductor unrolls sums of fewer than 8 terms.
 MOST_TERMS = 7

@@ -1,0 +1,52 @@
+"""A builder: compiles the jobs in a folder until none is left, or until the process that started it ends."""
+
+import gc
+import json
+import os
+import shutil
+import signal
+import sys
+import threading
+from pathlib import Path
+
+NICENESS = 10  # a control loop and a learner come first
+
+
+def main(folder: Path) -> None:
+    os.nice(NICENESS)
+    threading.Thread(target=_end_with_parent, args=(folder,), daemon=True).start()
+    # A killed compiler leaves partial files, which torch's own cache would take for whole ones.
+    scratch = folder / str(os.getpid())
+    scratch.mkdir()
+    os.environ.update(TMPDIR=str(scratch), AOT_INDUCTOR_ENABLE_LINE_TABLES="0")
+    gc.disable()  # it would take a fifth of the time
+    from robotrl.compile.building.packages import build
+    from robotrl.compile.cache import explained
+
+    while jobs := sorted(folder.glob("*.job")):
+        job, claimed = jobs[0], jobs[0].with_suffix(f".{os.getpid()}")
+        try:
+            job.rename(claimed)
+        except FileNotFoundError:
+            continue
+        package, threads, tape = json.loads(claimed.read_text())
+        try:
+            build(tape, threads, Path(package), scratch)
+        except Exception as error:  # Inductor has no common error type
+            job.with_suffix(".new").write_text(explained(error))
+            job.with_suffix(".new").rename(job.with_suffix(".error"))
+        if any(folder.glob("*.job")):
+            gc.collect()
+    shutil.rmtree(scratch)
+
+
+def _end_with_parent(folder: Path) -> None:
+    os.read(sys.stdin.fileno(), 1)
+    shutil.rmtree(folder, ignore_errors=True)
+    os.killpg(0, signal.SIGKILL)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
+    # Shutting torch down takes a second, in which no new job would be taken.
+    os._exit(0)

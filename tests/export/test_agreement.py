@@ -23,7 +23,8 @@ from support.agents import CHOICES, SPEC
 from support.exports import STRICT, built, lively_policy, untraced
 
 AGENTS = [
-    *((name,) for name in registry.names("agent") if name not in ("cqn", "dqn", "flow")),  # refused, or below
+    # Those that are left out are refused, or tested below.
+    *((name,) for name in registry.names("agent") if name not in ("cqn", "dqn", "flow", "sindy")),
     ("flow", "agent.method=fql"),
     ("td3", "agent.action_history=1"),
     ("td3", "agent.action_history=5"),

@@ -227,7 +227,7 @@ def test_an_image_policy_is_refused_with_the_way_forward(name, pendulum, tmp_pat
 
 def test_every_kind_of_policy_has_an_exporter_or_is_known_to_have_none():
     # These search for their action, act by their critics, need a base, or are only ever sent to actors.
-    without = {"cqn", "switching", "proposal", "residual", "guided"}
+    without = {"cqn", "sindy", "switching", "proposal", "residual", "guided"}
     assert {*registry.names("exporter"), *without} == set(registry.names("policy"))
 
 

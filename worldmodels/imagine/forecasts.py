@@ -12,6 +12,8 @@ from robotrl.nn.images import stack_frames
 from robotrl.policies.protocols import Policy
 from robotrl.storage.episodes import Episode, unit_actions
 from robotrl_worldmodels.dreamer.policy import DreamerPolicy
+from robotrl_worldmodels.sindy.equations import Rollout
+from robotrl_worldmodels.sindy.policy import SindyPolicy
 from robotrl_worldmodels.tdmpc2.policy import Tdmpc2Policy
 from robotrl_worldmodels.two_hot import symexp
 
@@ -68,7 +70,21 @@ class DreamerForecaster:
         return latent, predicted | {"reward": heads.reward_and_cont(latent)[0]}
 
 
+class SindyForecaster:
+    def __init__(self, policy: SindyPolicy) -> None:
+        self._model = Rollout(policy.equations)
+
+    def observe(self, vectors: Tensor, images: Quantities, actions: Tensor) -> tuple[Tensor, Quantities]:
+        return vectors.double(), {"state": vectors}
+
+    def imagine(self, latent: Tensor, action: Tensor) -> tuple[Tensor, Quantities]:
+        state, reward, _ = self._model.advance(latent, action)
+        return state, {"state": state, "reward": reward}
+
+
 def forecaster(policy: Policy) -> Forecaster | None:
+    if isinstance(policy, SindyPolicy):
+        return SindyForecaster(policy)
     if isinstance(policy, Tdmpc2Policy):
         return Tdmpc2Forecaster(policy)
     return DreamerForecaster(policy) if isinstance(policy, DreamerPolicy) else None

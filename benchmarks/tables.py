@@ -378,6 +378,50 @@ def from_cameras() -> Table:
         yield ["its `bc` baseline", "", "", *cloned]
 
 
+@table
+def camera_step() -> Table:
+    yield ["pictures", "robotrl", "Stable-Baselines3 2.9.2", "floor"]
+    for side in (64, 128):
+        (result,) = runs(f"camera-step-cpu-{side}")
+        ours, peer, floor = (result[name] for name in ("robotrl", "stable-baselines3", "floor"))
+        yield [
+            f"{side} px",
+            f"{ours:.1f}",
+            f"{peer:.1f} ({peer / ours:.1f} times ours)",
+            f"{floor:.1f} ({floor / ours:.2f})",
+        ]
+
+
+@table
+def floors() -> Table:
+    yield ["", "eager", "compiled", "its products alone", "floor", "compiled / floor"]
+    for name in ("tdmpc2", "dreamer"):
+        (result,) = runs(f"floor-{name}")
+        times = (f"{result[key]:.1f}" for key in ("eager", "compiled", "products", "floor"))
+        yield [f"`{name}`", *times, f"{result['compiled'] / result['floor']:.2f}"]
+
+
+@table
+def first_minute() -> Table:
+    yield ["with empty caches, until", "seconds"]
+    waits = {
+        "state": "the first step of `pick_cube`",
+        "cold": "the same, if the robot's controller must be compiled too",
+        "cameras": "the first step of `peg_insert_lab`, from cameras",
+        "demo": "the end of `robotrl demo`",
+    }
+    for name, wait in waits.items():
+        yield [wait, cell(runs("first-minute"), name)]
+
+
+@table
+def learner_machine() -> Table:
+    yield ["agent", "from", "updates a second", "update ratio at 10 Hz", "its default", "MB"]
+    for row in runs("doctor-learner-cpu")[0]["agents"]:
+        ratios = (f"{row[key]:.3g}" for key in ("updates_per_s", "update_ratio", "asked_ratio"))
+        yield [f"`{row['agent']}`", row["inputs"], *ratios, row["memory_mb"]]
+
+
 def markdown(name: str) -> str:
     rows = (
         TABLES[name]() if name in TABLES else csv.reader((RESULTS / f"{name}.csv").read_text().splitlines())

@@ -379,6 +379,16 @@ def from_cameras() -> Table:
 
 
 @table
+def sindy() -> Table:
+    yield ["task", "`sindy`", "`rlpd`"]
+    for task in ("Pendulum-v1", "InvertedPendulum-v5"):
+        yield [
+            f"`{task}`",
+            *(cell(runs(f"sindy/{task}-{agent}-*"), "evaluation/return_mean") for agent in ("sindy", "rlpd")),
+        ]
+
+
+@table
 def camera_step() -> Table:
     yield ["pictures", "robotrl", "Stable-Baselines3 2.9.2", "floor"]
     for side in (64, 128):

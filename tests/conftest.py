@@ -1,5 +1,6 @@
 import os
 import signal
+import sys
 import tempfile
 from pathlib import Path
 
@@ -33,3 +34,11 @@ def own_host_folder(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("ROBOTRL_HOME", str(tmp_path_factory.mktemp("host")))
     for name in ("support.envs", "support.cues"):
         remember_module(name)
+
+
+@pytest.fixture(autouse=True)
+def own_builders():
+    """A builder that outlived its test would take the next one's jobs, with the wrong compiler or cache."""
+    yield
+    if module := sys.modules.get("robotrl.compile.builders"):
+        module.builders.close()

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from robotrl.cli.options import refuse_words, robot_config
+from robotrl.core import registry
 from robotrl.core.errors import UserError
 from robotrl.core.logging import log
 from robotrl.core.signals import stop_on_signals
@@ -15,6 +16,8 @@ from robotrl_hardware.doctor.report import Report
 
 if TYPE_CHECKING:
     from robotrl.config.schema import Config
+
+DEFAULT_RATE_HZ = 10.0
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,17 +34,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="?",
         const="",
         metavar="HOST:PORT",
-        help="one to reach; alone, prove this host as one",
+        help="a learner to reach; with no address, try training on this host, for about five minutes",
     )
     parser.add_argument(
         "--rate",
         type=_above_zero,
-        default=10.0,
         metavar="HZ",
-        help="for --learner alone; default %(default)g",
+        help=f"the control rate, for --learner with no address; default {DEFAULT_RATE_HZ:g}",
     )
     parser.add_argument("--spool", default="spools", metavar="DIR", help="the actor's; default %(default)s")
-    parser.epilog = "example: robotrl doctor --robot franka robot.host=172.16.0.2 --teleop spacemouse"
+    parser.epilog = (
+        "examples: robotrl doctor --robot franka robot.host=172.16.0.2 --teleop spacemouse; "
+        "robotrl doctor --learner agent=tdmpc2 --rate 30"
+    )
 
 
 def run(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -50,6 +55,12 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
         refuse_words(arguments, ("steps", "seed"), "Leave it out.")
         if arguments.learner == "" or "=" in (arguments.learner or ""):
             return _prove_learner(report, arguments)
+        if arguments.rate:
+            raise UserError("--rate is for --learner with no address. For a robot, give task.rate_hz=N.")
+        if arguments.learner in registry.names("agent"):
+            raise UserError(
+                f"{arguments.learner} is an agent. Write agent={arguments.learner}, or give HOST:PORT."
+            )
         learner = None if arguments.learner is None else Address.parse(arguments.learner)
         _examine(report, _config(arguments), learner, arguments)
     failed = report.count("failed")
@@ -61,8 +72,11 @@ def _prove_learner(report: Report, arguments: argparse.Namespace) -> dict[str, A
     from robotrl.config.compose import compose
     from robotrl_hardware.doctor.learner import FAMILIES, check_learner
 
-    if arguments.robot or arguments.teleop or arguments.policy:
-        raise UserError("--learner alone checks no robot. Give it HOST:PORT, or leave the other flags out.")
+    for flag in ("robot", "teleop", "policy"):
+        if vars(arguments)[flag]:
+            raise UserError(
+                f"--learner with no address checks no robot. Leave --{flag} out, or give HOST:PORT."
+            )
     # A setting that follows the flag was taken for its address.
     words = [*filter(None, [arguments.learner]), *arguments.overrides]
     given = compose(words, arguments.config)
@@ -70,7 +84,7 @@ def _prove_learner(report: Report, arguments: argparse.Namespace) -> dict[str, A
         compose([f"agent={name}", *words], arguments.config)
         for name in FAMILIES * ("agent" not in given.given)
     ]
-    return check_learner(report, families or [given], arguments.rate)
+    return check_learner(report, families or [given], arguments.rate or DEFAULT_RATE_HZ)
 
 
 def _examine(

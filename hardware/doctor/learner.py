@@ -1,5 +1,6 @@
 """`doctor --learner`: proves a learner's machine on synthetic data, with no simulator or network."""
 
+import math
 import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -41,12 +42,14 @@ class Row:
 
     def __str__(self) -> str:
         verdict = (
-            "agrees with eager" if self.ok else "differs from eager" if self.compiled else "cannot compile"
+            f"compiled updates are {self.difference:.1%} from plain ones"
+            if self.compiled
+            else "cannot compile"
         )
         return (
-            f"{'ok' if self.ok else 'FAILED':7}{self.agent} from {self.inputs}: {verdict} "
-            f"({self.difference:.1%}), {self.updates_per_s:.0f} updates a second, {self.memory_mb:,.0f} MB. "
-            f"It sustains an update ratio of {self.update_ratio:.3g}, and asks for {self.asked_ratio:g}."
+            f"{'ok' if self.ok else 'FAILED':7}{self.agent} from {self.inputs}: {verdict}. "
+            f"{self.updates_per_s:.0f} updates a second, in {self.memory_mb:,.0f} MB, allow "
+            f"agent.update_ratio={self.update_ratio:.3g} (it is {self.asked_ratio:g})."
         )
 
 
@@ -67,8 +70,10 @@ def check_learner(report: Report, configs: Sequence[Config], rate_hz: float) -> 
         for config, inputs in cases:
             rows.append(_measure(config, inputs, device, rate_hz))
             report.show(str(rows[-1]))
+    sound = sum(row.ok for row in rows)
+    report.show(f"{sound} ok, {len(rows) - sound} failed")
     table = [asdict(row) for row in rows]
-    return {"ok": all(row.ok for row in rows), "device": name, "rate_hz": rate_hz, "agents": table}
+    return {"ok": sound == len(rows), "device": name, "rate_hz": rate_hz, "agents": table}
 
 
 def _agent(config: Config, inputs: str, device: torch.device, *, compiled: bool) -> Agent:
@@ -111,5 +116,5 @@ def _measure(config: Config, inputs: str, device: torch.device, rate_hz: float) 
         round(speed, 1),
         round(speed / rate_hz, 2),
         agent.schedule.update_ratio,
-        round((torch.cuda.max_memory_allocated(device) if on_gpu else held) / 1e6),
+        math.ceil((torch.cuda.max_memory_allocated(device) if on_gpu else held) / 1e6),
     )

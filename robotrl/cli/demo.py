@@ -49,7 +49,8 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
 
     folder = Path(config.options.run or DEFAULT_RUN).expanduser()
     demos, address, video = folder / "demos", f"127.0.0.1:{free_port()}", folder / "eval.mp4"
-    robot = ["--robot", "sim", "--teleop", "scripted", *words(robot_side=True), f"task={config.name('task')}"]
+    robot = ["--robot", "sim", "--teleop", "scripted", *words(robot_side=True)]
+    robot += {f"task={config.name('task')}"} - set(robot)
     own = [f"run={folder}", f"demos={demos}", f"steps={config.options.steps}"]
     learner = list(dict.fromkeys([*words(robot_side=False), *own]))
     started = time.monotonic()

@@ -38,7 +38,9 @@ class Builders:
         package = cached(tape, ".pt2")
         if package not in self._jobs and not package.exists():
             if not self._jobs:
-                log.info("compiling the agent in another process, once for these sizes and options")
+                log.info(
+                    "compiling the agent in another process. Later runs with these sizes reuse the result"
+                )
                 self._started = time.monotonic()
             self._folder = self._folder or tempfile.TemporaryDirectory(
                 prefix="robotrl-compile-", ignore_cleanup_errors=True

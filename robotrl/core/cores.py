@@ -22,8 +22,9 @@ def usable_cores() -> int:
 
 class SecondCore:
     def __init__(self) -> None:
-        self._possible, self._free = usable_cores() > 1 and Path("/proc/stat").exists(), False
-        self._last = self._times() if self._possible else (0.0, 0.0)
+        self._possible, self._free, self._last = False, False, (0.0, 0.0)
+        with suppress(OSError):  # only Linux says how idle its cores are
+            self._last, self._possible = self._times(), usable_cores() > 1
 
     def is_free(self) -> bool:
         """Whether other processes have lately left two cores to this one."""

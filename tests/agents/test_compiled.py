@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from robotrl.compile import kernels
+from robotrl.compile.builders import builders
 from robotrl.compile.cache import cached
 from robotrl.compile.stages import stages_of, without_waiting
 from robotrl.core.files import cache_folder
@@ -87,7 +88,7 @@ def test_with_no_waiting_an_agent_trains_eagerly_and_then_switches(capsys):
         torch.testing.assert_close(copy_of_state(switching), copy_of_state(eager), rtol=0, atol=0)
         (stage,) = stages_of(switching)
         assert "compiled in" not in capsys.readouterr().err and not stage.is_native
-        wait_for(cached(stage.tape, ".pt2").exists, seconds=400)
+        wait_for(lambda: builders.is_built(cached(stage.tape, ".pt2"), busy=True), seconds=500)
         update(1), update(2)
     assert stage.is_native
     torch.testing.assert_close(copy_of_state(switching), copy_of_state(eager), rtol=1e-3, atol=1e-5)

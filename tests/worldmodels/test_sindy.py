@@ -30,8 +30,8 @@ def fitted(*words, noise=0.0, wall=np.inf, scale=1.0):
 
 def test_it_finds_exactly_the_true_terms_in_the_tasks_units():
     assert fitted().summary().splitlines() == [
-        "next angle = angle + 0.1 speed",
-        "next speed = speed - 0.05 speed - 0.5 sin(angle) + 0.2 action",
+        "change in angle = 0.1 speed",
+        "change in speed = -0.05 speed - 0.5 sin(angle) + 0.2 action",
         "reward = -1 angle^2",
         "chance of terminating = 0",
     ]
@@ -55,7 +55,7 @@ def test_a_rollout_never_leaves_the_neighbourhood_of_its_data():
 def test_it_prints_the_pendulums_equation_and_swings_it_up(tmp_path):
     said = succeed("train", *PENDULUM, "steps=400", f"run={tmp_path}").err
     # Gymnasium's is speed + (3 g / 2 l sin + 3 / m l^2 torque) dt, with g = 10 and dt = 0.05.
-    equation = "next state.2 = state.2 + 0.75 state.1 + 0.15 action"
+    equation = "change in state.2 = 0.75 state.1 + 0.15 action"
     assert equation in said.splitlines()
     checked = result_of("imagine", tmp_path, "--episodes", 1)
     errors = checked["errors"]["state"]
@@ -67,6 +67,13 @@ def test_it_prints_the_pendulums_equation_and_swings_it_up(tmp_path):
         observation, *_ = env.step(policy.act(observation))
     assert observation[0] > 0.95 and abs(observation[2]) < 1
     assert "robotrl distill" in refusal("export", tmp_path, "--out", tmp_path / "policy.h")
+
+
+def test_it_says_when_it_has_nothing_to_plan_by():
+    agent = build_agent("sindy", spec=ARM)
+    assert agent.policy.summary() == "no equation has been fitted yet"
+    agent.update(random_batch(agent, 0).replace(rewards=torch.zeros(32, 1), terminated=torch.zeros(32, 1)))
+    assert "plans are random" in agent.policy.summary()
 
 
 def test_with_no_time_it_still_searches_once():

@@ -31,7 +31,7 @@ class Equations(nn.Module):
 
     def lines(self) -> list[str]:
         states, rows = self.dictionary.states, self.coefficients.tolist()
-        starts = [*(f"next {name} = {name}" for name in states), "reward =", "chance of terminating ="]
+        starts = [*(f"change in {name} =" for name in states), "reward =", "chance of terminating ="]
         return [_line(start, row, self.dictionary.names) for start, row in zip(starts, rows, strict=True)]
 
 

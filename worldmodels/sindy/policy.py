@@ -33,7 +33,13 @@ class SindyPolicy(Policy):
         self.deadline = Deadline()
 
     def summary(self) -> str | None:
-        return "\n".join(self.equations.lines()) if self.equations.fitted else None
+        if not self.equations.fitted:
+            return "no equation has been fitted yet"
+        aimless = not self.equations.coefficients[-2:, 1:].any()
+        warning = (
+            "warning: no term predicts the reward, so plans are random. Use agent=rlpd for a sparse one."
+        )
+        return "\n".join(self.equations.lines() + [warning] * aimless)
 
     def prepare(self, device: torch.device, deadline_s: float | None = None, compiled: bool = False) -> None:
         """It stays where it is, since its many small steps would be slower on a GPU."""

@@ -9,7 +9,7 @@ import sys
 import threading
 from pathlib import Path
 
-NICENESS = 10  # a control loop and a learner come first
+NICENESS = 3  # a control loop and a learner come first, but a busy machine must not starve a compile
 
 
 def main(folder: Path) -> None:

@@ -81,16 +81,20 @@ def _inline_exponentials() -> AbstractContextManager[object]:
     """torch's own, within 20 units in the last place. Its usual one is a call, which is far slower."""
     from torch._inductor.codegen.cpp import CppVecOverrides
 
-    def exp(x: object, factor: int = 1) -> str:
+    def scaled(x: object, factor: int) -> str:
         kind = f"decltype({x})"
         return f"{kind}::blendv(({x} * {kind}({factor})).exp_u20(), {x}, {x}.isnan())"
 
-    def share(x: object, whole: int) -> str:
-        return f"decltype({x})({whole}) / (decltype({x})(1) + {exp(x, -whole)})"
+    # For a scalar, torch looks its own up by these functions' names.
+    def exp(x: object) -> str:
+        return scaled(x, 1)
+
+    def sigmoid(x: object) -> str:
+        return f"decltype({x})(1) / (decltype({x})(1) + {scaled(x, -1)})"
+
+    def tanh(x: object) -> str:
+        return f"decltype({x})(2) / (decltype({x})(1) + {scaled(x, -2)}) - decltype({x})(1)"
 
     return patch.multiple(
-        CppVecOverrides,
-        exp=staticmethod(exp),
-        sigmoid=staticmethod(lambda x: share(x, 1)),
-        tanh=staticmethod(lambda x: f"{share(x, 2)} - decltype({x})(1)"),
+        CppVecOverrides, **{each.__name__: staticmethod(each) for each in (exp, sigmoid, tanh)}
     )

@@ -41,7 +41,7 @@ def test_a_compiled_update_that_trains_otherwise_fails(monkeypatch):
     monkeypatch.setattr(stages.Stage, "_adopt", adopt)
     monkeypatch.setattr("robotrl_hardware.doctor.learner.TIMED_S", 0.01)
     result = cli("doctor", "--learner", *SMALL)
-    assert result.status == 1 and result.out.count("differs from eager") == 2
+    assert result.status == 1 and "0 ok, 2 failed" in result.out and "cannot compile" not in result.out
 
 
 def test_a_machine_with_no_compiler_fails_and_is_told_why(monkeypatch, tmp_path):
@@ -52,5 +52,13 @@ def test_a_machine_with_no_compiler_fails_and_is_told_why(monkeypatch, tmp_path)
     assert result.status == 1 and "apt install g++" in result.err
 
 
-def test_it_checks_no_robot():
-    assert "HOST:PORT" in refusal("doctor", "--learner", "--robot", "sim")
+@pytest.mark.parametrize(
+    ("words", "cure"),
+    [
+        ("--learner --robot sim", "Leave --robot out"),
+        ("--rate 30", "task.rate_hz"),
+        ("--learner bc", "agent=bc"),
+    ],
+)
+def test_a_mistake_is_refused_with_its_cure(words, cure):
+    assert cure in refusal("doctor", *words.split())

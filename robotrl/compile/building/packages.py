@@ -96,5 +96,5 @@ def _inline_exponentials() -> AbstractContextManager[object]:
         return f"decltype({x})(2) / (decltype({x})(1) + {scaled(x, -2)}) - decltype({x})(1)"
 
     return patch.multiple(
-        CppVecOverrides, **{each.__name__: staticmethod(each) for each in (exp, sigmoid, tanh)}
+        CppVecOverrides, exp=staticmethod(exp), sigmoid=staticmethod(sigmoid), tanh=staticmethod(tanh)
     )

@@ -14,6 +14,7 @@ import torch
 from robotrl.compile.cache import cached
 from robotrl.compile.tape import Tape
 from robotrl.core.cores import usable_cores
+from robotrl.core.files import write_atomically
 from robotrl.core.logging import log
 
 MOST_BUILDERS = 6  # each takes about 1 GB
@@ -46,8 +47,8 @@ class Builders:
                 prefix="robotrl-compile-", ignore_cleanup_errors=True
             )
             job = self._jobs[package] = Path(self._folder.name, f"{time.monotonic_ns():020}.job")
-            job.with_suffix(".new").write_text(json.dumps([str(package), torch.get_num_threads(), tape]))
-            job.with_suffix(".new").rename(job)
+            fields = [str(package), torch.get_num_threads(), tape]
+            write_atomically(job, json.dumps(fields).encode(), durable=False)
             self._start_builders(usable_cores() - 1)
         return package
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import platform
-import shutil
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -27,12 +26,6 @@ def only_builder(path: Path) -> Iterator[bool]:
     path.parent.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(path.with_suffix(".lock")):
         yield not path.exists()
-
-
-def put(built: Path, path: Path) -> None:
-    """It appears whole or not at all."""
-    shutil.copy(built, partial := path.with_suffix(".partial"))
-    partial.replace(path)
 
 
 def explained(error: Exception) -> str:

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import torch
 
-from robotrl.compile.cache import cached, only_builder, put
+from robotrl.compile.cache import cached, only_builder
+from robotrl.core.files import write_atomically
 
 SOURCES = sorted(Path(__file__).with_name("c").glob("*.c"))
 FLAGS = ("-O3", "-march=native", "-ffp-contract=fast", "-fopenmp", "-shared", "-fPIC")
@@ -47,7 +48,7 @@ def build() -> Path:
                 command = [find_compiler(), *sources, "-o", built := Path(scratch, library.name), *FLAGS]
                 command += [f"-L{Path(torch.__file__).parent / 'lib'}", "-ltorch_cpu"]
                 subprocess.run(list(map(str, command)), check=True, capture_output=True)
-                put(built, library)
+                write_atomically(library, built.read_bytes())
     return library
 
 

@@ -19,9 +19,10 @@ def main(folder: Path) -> None:
     scratch = folder / str(os.getpid())
     scratch.mkdir()
     os.environ.update(TMPDIR=str(scratch), AOT_INDUCTOR_ENABLE_LINE_TABLES="0")
-    gc.disable()  # it would take a fifth of the time
+    gc.disable()  # collecting once between jobs is enough
     from robotrl.compile.building.packages import build
     from robotrl.compile.cache import explained
+    from robotrl.core.files import write_atomically
 
     while jobs := sorted(folder.glob("*.job")):
         job, claimed = jobs[0], jobs[0].with_suffix(f".{os.getpid()}")
@@ -33,8 +34,7 @@ def main(folder: Path) -> None:
         try:
             build(tape, threads, Path(package), scratch)
         except Exception as error:  # Inductor has no common error type
-            job.with_suffix(".new").write_text(explained(error))
-            job.with_suffix(".new").rename(job.with_suffix(".error"))
+            write_atomically(job.with_suffix(".error"), explained(error).encode(), durable=False)
         if any(folder.glob("*.job")):
             gc.collect()
     shutil.rmtree(scratch)

@@ -10,16 +10,17 @@ import torch
 
 from robotrl.compile import cuda, kernels
 from robotrl.compile.building import convolutions, matmuls, thin_matmul
-from robotrl.compile.cache import only_builder, processor, put
+from robotrl.compile.cache import only_builder, processor
 from robotrl.compile.tape import Tape
+from robotrl.core.files import write_atomically
 
 OPTIONS = {
     "compile_threads": 1,
+    "aot_inductor.package": True,
     # Each of these would take longer than the compile itself.
     "cpp.vec_isa_ok": True,
     "aot_inductor.precompile_headers": False,
-    "size_asserts": False,
-    "aot_inductor.package": True,
+    "size_asserts": False,  # a stage checks its own inputs
     # The code between the kernels then compiles in a third of the time.
     "aot_inductor.compile_wrapper_opt_level": "Og",
     "cpp.enable_floating_point_contract_flag": "fast",
@@ -35,7 +36,7 @@ def build(fields: list[Any], threads: int, package: Path, scratch: Path) -> None
         if missing and tape.device == "cpu":
             os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(scratch)
             _build_library(tape, built := scratch / package.name)
-            put(built, package)
+            write_atomically(package, built.read_bytes())
         elif missing:
             torch.cuda.set_device(tape.device)
             cuda.fused(tape)(*tape.examples())
@@ -53,7 +54,7 @@ def _build_library(tape: Tape, package: Path) -> None:
         kernels.load()
         convolutions.substitute(graph)
         matmuls.substitute_sparse(graph)
-        # torch's matmul library runs at about half its speed on any processor but Intel's.
+        # torch's matmul library is tuned for Intel's processors.
         if "AuthenticAMD" in processor():
             matmuls.substitute_dense(graph)
     shims = matmuls.DECLARATIONS | convolutions.DECLARATIONS

@@ -12,6 +12,7 @@ from robotrl.agents.protocols import Agent, Setup
 from robotrl.compile.cpu import torch_threads
 from robotrl.compile.stages import stages_of, without_waiting
 from robotrl.config.schema import Config
+from robotrl.core.errors import UserError
 from robotrl.learning.compute import arithmetic, sized_agent
 from robotrl.learning.devices import choose_device
 from robotrl.learning.synthetic import random_batch, synthetic_task
@@ -83,6 +84,8 @@ def _agent(config: Config, inputs: str, device: torch.device, *, compiled: bool)
     # With demonstrations, a world model would only clone at first.
     shown = config.name("agent") not in ("tdmpc2", "dreamer")
     agent: Agent = settings.build(Setup(spec, 0, device, compiled, shown))
+    if not list(agent.parameters()):
+        raise UserError(f"agent={config.name('agent')} has no network to compile or time. Leave agent= out.")
     return agent
 
 

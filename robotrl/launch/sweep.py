@@ -34,6 +34,10 @@ def sweep(words: Sequence[str], config_file: str | None, ray: str | None, at_onc
     planned = _plan([word for word in words if not is_launcher_word(word)], config_file)
     jobs, configs = [job for job, _ in planned], [config for _, config in planned]
     if launcher == "basic":
+        from robotrl.learning.devices import choose_device
+
+        for name in {config.options.device for config in configs} - {"auto"}:
+            choose_device(name)  # so that a wrong one is refused before any job starts
         gpu_names = _gpus(configs)
         results = _run_all(jobs, LocalProcess, at_once or _fitting(configs, len(gpu_names)), gpu_names)
     elif launcher == "ray":

@@ -84,3 +84,8 @@ def test_each_gpu_gets_one_job_at_a_time(visible, expected, monkeypatch, tmp_pat
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible or "")
     sweep(["seed=0,1,2", *STAMP, f"run={tmp_path}"], None, None, None)
     assert gpus == expected
+
+
+def test_a_wrong_device_is_refused_before_any_job_starts(tmp_path):
+    error = refusal("train", "-m", "seed=0,1", *STAMP, "device=gpu", f"run={tmp_path}")
+    assert error.startswith("error: device cannot be 'gpu'")

@@ -58,6 +58,7 @@ def test_a_machine_with_no_compiler_fails_and_is_told_why(monkeypatch, tmp_path)
         ("--learner --robot sim", "Leave --robot out"),
         ("--rate 30", "task.rate_hz"),
         ("--learner bc", "agent=bc"),
+        ("--learner agent=sindy agent.degree=1", "no network"),
     ],
 )
 def test_a_mistake_is_refused_with_its_cure(words, cure):

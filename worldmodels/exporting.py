@@ -20,17 +20,18 @@ from robotrl_worldmodels.tdmpc2.settings import SIMPLEX
 
 def describe_tdmpc2(policy: Tdmpc2Policy) -> Exportable:
     encoder, prior = policy.model.encoder, policy.model.pi.network
-    assert encoder.vectors is not None
 
     def hidden(x: Node, layer: nn.Module) -> Node:
         return ops.activate(
             ops.layer_norm(linear(x, layer), LAYER_NORM_EPSILON), policy.architecture.activation
         )
 
-    x = hidden(normalised(ops.observation(policy.spec), encoder.normaliser), encoder.vectors)
-    x, norm = linear(x, encoder.head), encoder.simplices.norm
-    x = ops.layer_norm(x, norm.eps) * ops.constant(array(norm.weight)) + ops.constant(array(norm.bias))
-    x = ops.softmax(x, x.size // SIMPLEX)
+    x = normalised(ops.observation(policy.spec), encoder.normaliser)
+    if not policy.architecture.ensemble:
+        assert encoder.vectors is not None
+        x, norm = linear(hidden(x, encoder.vectors), encoder.head), encoder.simplices.norm
+        x = ops.layer_norm(x, norm.eps) * ops.constant(array(norm.weight)) + ops.constant(array(norm.bias))
+        x = ops.softmax(x, x.size // SIMPLEX)
     for layer in prior.hidden:
         x = hidden(x, layer)
 

@@ -6,16 +6,20 @@ from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 import msgspec
 
-from robotrl.agents.protocols import AgentSettings, RunContext
+from robotrl.agents.protocols import AgentSettings, RunContext, Setup
 from robotrl.config.settings import Count, Fraction, NonNegative, Positive, PositiveCount
+from robotrl.core.batch import UNREWARDED
 from robotrl.core.errors import UserError
 from robotrl.core.logging import log
+from robotrl.core.specs import PEAK_FORCE
 from robotrl.policies.composed import require_layers
 
 Smoothing = Literal["none", "gaussian", "uniform", "causal"]
 Bins = Annotated[int, msgspec.Meta(ge=3, le=1001)]
 Preset = dict[str, Any]
 T = TypeVar("T")
+Members = Annotated[int, msgspec.Meta(ge=0, le=100)]
+SOFT_FORCE_N = 20.0
 
 
 def check_shape(hidden: tuple[int, ...], bins: int) -> None:
@@ -50,6 +54,14 @@ class ModemSettings:
 
 
 @dataclass(frozen=True)
+class SharedArchitecture:
+    # With keypoints: they also work where the camera or the background moves. They then take one convolution.
+    moving_scene: bool = False
+    # The force that the agent stays under, in newtons, by its model's prediction. Unset, it ignores force.
+    soft_force_n: Positive | None = None
+
+
+@dataclass(frozen=True)
 class WorldModelSettings(AgentSettings):
     # Other defaults: small for a CPU, or the paper's. Auto is paper with a GPU and a quick actor.
     size: Literal["auto", "small", "paper"] = "auto"
@@ -64,13 +76,18 @@ class WorldModelSettings(AgentSettings):
 
     # What each size changes, and under "SIZE pixels" what cameras change further.
     PRESETS: ClassVar[dict[str, Preset]]
+    # What `reward=explore` changes.
+    AT_PLAY: ClassVar[Preset]
+    PLAYS = True
     # Of one decision at the paper's size, in multiplications of a large matmul.
     PAPER_STEP_COST: ClassVar[float]
 
     def defaults(self, context: RunContext) -> Preset:
         size = self.size if self.size != "auto" else self._fitting_size(context)
         for_cameras = self.PRESETS[f"{size} pixels"] if context.spec.cameras else {}
-        return {"size": size, **self.PRESETS.get(size, {}), **for_cameras}
+        for_force = {"soft_force_n": SOFT_FORCE_N} if context.spec.senses_force else {}
+        for_play = self.AT_PLAY if context.explores else {}
+        return {"size": size, **self.PRESETS.get(size, {}), **for_cameras, **for_force, **for_play}
 
     def _fitting_size(self, context: RunContext) -> str:
         if context.device.type != "cuda":
@@ -79,6 +96,15 @@ class WorldModelSettings(AgentSettings):
             log.info("the actor could not run agent.size=paper within its control period, so this uses small")
             return "small"
         return "paper"
+
+
+def check_ensemble(members: int, *, needed: bool = False) -> None:
+    if members == 1 or (needed and not members):
+        raise UserError(f"agent.ensemble={members} leaves no models to disagree. Use at least 2, such as 4.")
+
+
+def signals_for(soft_force_n: float | None, setup: Setup) -> tuple[str, ...]:
+    return (PEAK_FORCE,) * bool(soft_force_n) + (UNREWARDED,) * setup.after_play
 
 
 def architecture_of(settings: object, kind: type[T]) -> T:

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from robotrl.core.batch import UNREWARDED, Batch
+
 AVERAGE_RATE = 0.01
 
 
@@ -17,6 +19,27 @@ def percentiles(values: Tensor) -> tuple[Tensor, Tensor]:
 def update_average(average: Tensor, value: Tensor) -> None:
     """An exponential moving average, which skips a value that is not finite."""
     average.copy_(torch.where(value.abs() < torch.inf, average + AVERAGE_RATE * (value - average), average))
+
+
+def update_weighted_average(average: Tensor, values: Tensor, weights: Tensor) -> None:
+    """By the mean over time and the batch. An entry with no weight in them stays as it is."""
+    update_average(average, (values * weights).sum((0, 1)) / weights.sum((0, 1)))
+
+
+def linear_scan(decay: Tensor, inputs: Tensor) -> Tensor:
+    """h_t = decay_t h_t-1 + inputs_t along the first axis, from zero."""
+    # Doubling the reach each round keeps the graph small for a long sequence.
+    reach = 1
+    while reach < len(inputs):
+        earlier, its_decay = (torch.cat([torch.zeros_like(x[:reach]), x[:-reach]]) for x in (inputs, decay))
+        inputs, decay, reach = inputs + decay * earlier, decay * its_decay, 2 * reach
+    return inputs
+
+
+def without_rewards(batch: Batch) -> Batch:
+    """For play, which must not see the task's."""
+    unrewarded = {UNREWARDED: torch.ones_like(batch.rewards)}
+    return batch._replace(rewards=torch.zeros_like(batch.rewards), extras=batch.extras | unrewarded)
 
 
 def binary_cross_entropy(logits: Tensor, target: Tensor) -> Tensor:

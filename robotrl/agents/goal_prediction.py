@@ -15,6 +15,8 @@ from robotrl.nn.normaliser import Normaliser
 
 # An offset counts in proportion up to this share of a deviation, and by its logarithm beyond.
 FINE_RANGE = 0.125
+# The observations that are predicted by default, where a task has one.
+POSITIONS = ("tool_position", "joints")
 
 
 def goal_loss(predicted: Tensor, offset: Tensor, reaches_goal: Tensor) -> Tensor:
@@ -38,9 +40,9 @@ class GoalPredictor(nn.Module):
         self._entries = slice(first, first + sizes[key])
         self.head = Head(features, sizes[key])
 
-    def loss(self, encoded: Batch, normaliser: Normaliser) -> Tensor:
-        """It sees only the pictures' features, which end the state, so that they must hold the answer."""
-        state, entries = encoded.state[:, 0], self._entries
-        offset = (encoded.extras[GOAL_STATE][:, entries] - state[:, entries]).detach().float()
-        predicted = self.head(state[:, -self.head.in_features :].float())
-        return goal_loss(predicted, offset * normaliser.scale[entries], encoded.extras[REACHES_GOAL])
+    def loss(self, batch: Batch, features: Tensor, normaliser: Normaliser) -> Tensor:
+        """It sees only the pictures' features, which end `features`, so that they must hold the answer."""
+        entries = self._entries
+        offset = (batch.extras[GOAL_STATE][:, entries] - batch.state[:, 0, entries]).detach().float()
+        predicted = self.head(features[:, -self.head.in_features :].float())
+        return goal_loss(predicted, offset * normaliser.scale[entries], batch.extras[REACHES_GOAL])

@@ -33,6 +33,7 @@ TARGET_NOISE, TARGET_NOISE_CLIP = 0.2, 0.3
 RAW_ACTION_WEIGHT = 1e-2
 # The paper's 1, for values that are a twentieth the size of its own. It is also the priorities' floor.
 HUBER_THRESHOLD = 0.05
+CONTRASTIVE_WEIGHT = CONTRASTIVE_TEMPERATURE = 0.1
 
 
 def consistency_errors(predicted: Tensor, actual: Tensor, cosine: bool) -> Tensor:
@@ -40,6 +41,13 @@ def consistency_errors(predicted: Tensor, actual: Tensor, cosine: bool) -> Tenso
     if cosine:
         return 2 - 2 * nn.functional.cosine_similarity(predicted, actual, dim=-1)
     return (predicted - actual).square().mean(-1)
+
+
+def contrastive_errors(predicted: Tensor, actual: Tensor) -> Tensor:
+    """DR.Q's InfoNCE: a prediction must pick its embedding out of the batch. Both: (batch, time, size)."""
+    first, second = (nn.functional.normalize(x, dim=-1).transpose(0, 1) for x in (predicted, actual))
+    scores = first @ second.mT / CONTRASTIVE_TEMPERATURE
+    return (scores.logsumexp(-1) - (first * second).sum(-1) / CONTRASTIVE_TEMPERATURE).T
 
 
 def critic_loss(q: Tensor, target: Tensor) -> Tensor:
@@ -72,6 +80,10 @@ class MrqSettings(OffPolicySettings):
     horizon: Few = 3
     # How a predicted embedding is compared with the real one. cosine is TCRL.
     consistency: Literal["mse", "cosine"] = "mse"
+    # DR.Q: a predicted embedding must also be told apart from the others in its batch.
+    contrastive: bool = False
+    # DR.Q: a step's priority falls by a factor e in this many steps, down to a tenth. With 0 it stays.
+    fade_steps: Count = 0
     # Updates between copies of all networks to their targets.
     target_interval: PositiveCount = 50
     # Steps are replayed in proportion to their error to this power.
@@ -89,6 +101,10 @@ class MrqSettings(OffPolicySettings):
             raise UserError(
                 "mrq needs a width in agent.embedding and in agent.hidden, and has no strong_augmentation. "
                 "Set them as in [128,128]."
+            )
+        if self.fade_steps and not self.priority_exponent:
+            raise UserError(
+                "agent.fade_steps changes priorities, so it needs an agent.priority_exponent above 0."
             )
 
     def build(self, setup: Setup) -> "Mrq":
@@ -149,6 +165,7 @@ class Mrq(OffPolicyAgent):
             endpoints_only=bool(setup.spec.cameras),
             priority_exponent=settings.priority_exponent,
             priority_floor=HUBER_THRESHOLD,
+            fade_steps=settings.fade_steps,
         )
 
     def update(self, batch: Batch) -> Metrics:
@@ -168,6 +185,8 @@ class Mrq(OffPolicyAgent):
         predicted, logits, ending = torch.stack(predictions, 1).split([later.shape[2], REWARD_BINS, 1], -1)
         predicted, valid = predicted[:, -later.shape[1] :], batch.valid
         errors = consistency_errors(predicted, later, self.settings.consistency == "cosine")
+        if self.settings.contrastive:
+            errors = errors + CONTRASTIVE_WEIGHT * contrastive_errors(predicted, later)
         scaled = batch.rewards * LARGEST_REWARD / self.reward_scale.largest.clamp(min=1e-8)
         return {
             "consistency_loss": (errors * valid[:, -later.shape[1] :]).sum(1).mean(),

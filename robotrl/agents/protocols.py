@@ -26,6 +26,8 @@ class Setup:
     device: torch.device = torch.device("cpu")  # noqa: RUF009
     compiled: bool = False
     has_demonstrations: bool = False
+    explores: bool = False  # `reward=explore`
+    after_play: bool = False  # replay holds the steps of such a run
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,8 @@ class RunContext:
     sparse_demonstrations: bool = False
     # The multiplications that an actor in another process has time for at each step.
     actor_budget: float | None = None
+    explores: bool = False
+    after_play: bool = False
 
 
 class Agent(nn.Module):
@@ -48,6 +52,8 @@ class Agent(nn.Module):
     schedule: Schedule
     # (batch,) of the last update. Only an agent whose `sampling` has a `priority_exponent` sets it.
     td_errors: Tensor
+    # How the names in its `state_dict` begin that start anew after play.
+    OF_THE_TASK: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, setup: Setup) -> None:
         super().__init__()
@@ -70,6 +76,8 @@ class AgentSettings:
     LEARNS_ON_A_BASE: ClassVar[bool] = False
     # Whether it takes categorical actions. Any other agent would take a choice's number for a quantity.
     MAKES_CHOICES: ClassVar[bool] = False
+    # Whether it can learn with no reward, by seeking what its model is unsure of.
+    PLAYS: ClassVar[bool] = False
     update_ratio: float
 
     def defaults(self, context: RunContext) -> dict[str, Any]:

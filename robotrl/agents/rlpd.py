@@ -26,7 +26,7 @@ from robotrl.core.batch import SUCCESS_DELAY, SUCCESS_REWARD, Batch, Metrics
 from robotrl.core.specs import PEAK_FORCE, Array
 from robotrl.nn.dropout import DropoutMasks
 from robotrl.nn.networks import Network
-from robotrl.nn.optimiser import Adam, decay_weights, polyak_update
+from robotrl.nn.optimiser import Adam, decay_weights, polyak_update, project_weights
 from robotrl.nn.value_losses import HlGauss, Squared
 from robotrl.policies.based import ProposalPolicy, ResidualPolicy
 from robotrl.policies.choice import ChoicePolicy
@@ -207,7 +207,7 @@ class Rlpd(OffPolicyAgent):
             total = loss + self.hyper["encoder_cloning_weight"] * cloning
         extra: Metrics = {}
         if self.goal:
-            extra["goal_loss"] = self.goal.loss(batch, self.policy.normaliser)
+            extra["goal_loss"] = self.goal.loss(batch, batch.state[:, 0], self.policy.normaliser)
             total = total + self.hyper["goal_weight"] * extra["goal_loss"]
         self._decay(self.critic, stepped=self.critic_adam.minimise(total))
         polyak_update(self.target, self.critic, self.hyper["target_rate"])
@@ -280,6 +280,8 @@ class Rlpd(OffPolicyAgent):
     def _decay(self, network: nn.Module, stepped: Tensor) -> None:
         if self.settings.weight_decay:
             decay_weights(network, stepped * self.hyper["weight_decay"] * self.critic_adam.learning_rate)
+        if self.settings.unit_weights:
+            project_weights(network)
 
     def _blurred(self, batch: Batch, noise: Tensor) -> Tensor:
         """The first state, with noise in the cloned rows, so that a few demonstrations cover more states."""

@@ -7,7 +7,7 @@ import msgspec
 
 from robotrl.agents.choice_entropy import ChoiceTemperature
 from robotrl.agents.force_cost import ForceConstraint
-from robotrl.agents.goal_prediction import GoalPredictor
+from robotrl.agents.goal_prediction import POSITIONS, GoalPredictor
 from robotrl.agents.imitation import Imitation
 from robotrl.agents.protocols import RunContext, Setup
 from robotrl.agents.recovery import Recovery
@@ -78,7 +78,6 @@ FOR_CHOICES = {
     "ibrl": False,
     "force_method": "lagrangian",
 }
-POSITIONS = ("tool_position", "joints")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -125,6 +124,8 @@ class RlpdSettings(OffPolicySettings):
     bound_targets: bool = False
     # Each update shrinks the hidden layers by this times `learning_rate`.
     weight_decay: Annotated[float, msgspec.Meta(ge=0, le=10)] = 0.0
+    # After each update, each hidden unit's weights are scaled to length 1 (SimbaV2, XQC).
+    unit_weights: bool = False
     # How far the target critics move toward the critics at each update.
     target_rate: Fraction = 0.01
     # The entropy's weight at the start.
@@ -198,6 +199,10 @@ class RlpdSettings(OffPolicySettings):
             raise UserError(
                 f"agent.target_critics={self.target_critics} are drawn from only agent.critics="
                 f"{self.critics}. Lower the first or raise the second."
+            )
+        if self.unit_weights and not (self.layer_norm and self.network == "mlp"):
+            raise UserError(
+                "agent.unit_weights needs agent.layer_norm=true and agent.network=mlp. Set those."
             )
         if self.value_loss == "hl_gauss" and not self.normalise_rewards:
             raise UserError("HL-Gauss has bins for normalised values only. Set agent.normalise_rewards=true.")

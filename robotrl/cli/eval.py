@@ -101,6 +101,12 @@ def run_one(arguments: argparse.Namespace, command: str) -> dict[str, Any]:
         stored = read_policy(arguments.policy) if arguments.policy else None
         configure = partial(robot_config, arguments)
         config = config_for({arguments.policy: stored}, configure) if stored else _base_config(arguments)
+        if goal := vars(arguments).get("goal"):
+            if not stored or arguments.header:
+                raise UserError("--goal plans in a run's own model. Name that run, and leave --header out.")
+            from robotrl.workflows.goals import toward_goal
+
+            stored = toward_goal(stored, goal)
         if arguments.header:
             if not stored:
                 raise UserError("--header acts in place of the run that it was exported from. Name that run.")

@@ -23,6 +23,7 @@ _LEARNING = (
     "replay",
     "wandb",
     "rlif",
+    "reward",
     "evaluation",
     "max_staleness",
 )

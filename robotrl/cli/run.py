@@ -7,6 +7,12 @@ from robotrl.cli import eval as evaluation
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     evaluation.add_policy_arguments(parser, episodes=None)
     parser.add_argument("--out", metavar="DIR", help="add the episodes to this folder, for a later demos=DIR")
+    parser.add_argument(
+        "--goal",
+        action="append",
+        metavar="[CAMERA=]PICTURE",
+        help="for a run of reward=explore: plan toward this picture, or a recording's last frames",
+    )
     parser.epilog = "Runs until it is stopped, or for --episodes or steps=N."
 
 

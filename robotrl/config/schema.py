@@ -158,6 +158,8 @@ class Options:
     curriculum: dict[str, Ramp] = field(default_factory=dict)
     # The folder of a success classifier, which then gives the reward wherever a policy or a person acts.
     classifier: str | None = None
+    # What is sought: the task's reward, or with explore whatever a world model is unsure of.
+    reward: Literal["task", "explore"] = "task"
     # Learn with takeovers as the only reward (RLIF).
     rlif: bool = False
     # Serve the operator's web page on this host, as --console does.
@@ -201,6 +203,11 @@ class Options:
             )
         if self.base and self.envs > 1:
             raise UserError(f"a base policy drives one env, not envs={self.envs}. Set envs=1.")
+        if self.reward == "explore" and (self.rlif or self.curriculum or not self.online):
+            raise UserError(
+                "reward=explore gathers new steps and sees no reward, so it takes no rlif, curriculum or "
+                "online=false. Leave those out."
+            )
         if self.rlif and self.curriculum:
             raise UserError("rlif=true leaves no reward for a curriculum to weigh. Set curriculum=null.")
         if len(self.replay.sources) > MAX_SOURCES:

@@ -19,6 +19,8 @@ STRONG = "\0strong/"
 GOAL_STATE, REACHES_GOAL = "goal_state", "reaches_goal"
 # Also there: the reward of the success that a window's first step led to, or 0, and the steps between them.
 SUCCESS_REWARD, SUCCESS_DELAY = "success_reward", "success_delay"
+# A signal that is 1 on the steps of an earlier run's play, whose rewards mean nothing.
+UNREWARDED = "\0unrewarded"
 
 
 class FrameEncoding(Protocol):
@@ -68,6 +70,8 @@ class Sampling:
     # The policy's own successes count as demonstrations, and fill at most this share of the prior part.
     self_imitation: float = 0.0
     importance_exponent: float = 0.0
+    # With priorities: an online step's is multiplied by max(0.1, exp(-age / this)). 0 keeps it.
+    fade_steps: int = 0
     # Keep `state` and `privileged` in the spec's `vector_dtype`, for a `Normaliser`. Else they are float32.
     exact_vectors: bool = False
     # Names of step signals, such as "peak_force_n". Each arrives in `Batch.extras`, and is 0 where a step

@@ -36,6 +36,7 @@ class Progress(msgspec.Struct):
     # As JSON text, since its integers have 128 bits.
     sampler_state: str = ""
     rlif: bool = False
+    reward: str = "task"
     classifier: str | None = None
     demos_reward: str | None = None
     online: bool = True
@@ -44,6 +45,8 @@ class Progress(msgspec.Struct):
     finetune: str | None = None
     # Its policy is one that `bc` cloned, and its critics are new.
     from_clone: bool = False
+    # Its model comes from a run with reward=explore, and all that concerns the task is new.
+    from_play: bool = False
     handover: JsrlCurriculum = msgspec.field(default_factory=JsrlCurriculum)
     rollbacks: int = 0
     wall_s: float = 0.0
@@ -52,7 +55,8 @@ class Progress(msgspec.Struct):
     def starting(cls, options: Options, agent: dict[str, Any]) -> "Progress":
         sources = {name: getattr(options, name) for name in _SOURCES}
         method = options.finetune.method if options.init else None
-        return cls(options.seed, agent, rlif=options.rlif, online=options.online, finetune=method, **sources)
+        kinds = {name: getattr(options, name) for name in ("rlif", "reward", "online")}
+        return cls(options.seed, agent, finetune=method, **kinds, **sources)
 
     @property
     def online_updates(self) -> int:
@@ -130,6 +134,11 @@ def _require_resumable(run: Path, before: Progress, now: Progress, fixed: tuple[
     if now.online and not before.online:
         raise UserError(
             f"{run} was trained offline. Go on with online=false, or fine-tune it in another folder with "
+            f"init={run}."
+        )
+    if before.reward != now.reward:
+        raise UserError(
+            f"{run} was trained with reward={before.reward}. Keep that, or go on in another folder with "
             f"init={run}."
         )
     if before.init and not now.init:

@@ -23,14 +23,14 @@ def sized_agent(
     sparse: bool = False,
     *,
     actor_budget: float | None = None,
+    after_play: bool = False,
     quiet: bool = False,
 ) -> Any:
     """The agent's settings, with its defaults for this run under those that were given or stored."""
     settings, given = config.agent_settings(), set(config.groups["agent"] or {}) - {"size"}
     options = config.options
-    context = RunContext(
-        spec, device, options.online, bool(options.demos or options.rlif), sparse, actor_budget
-    )
+    prior, explores = bool(options.demos or options.rlif), options.reward == "explore"
+    context = RunContext(spec, device, options.online, prior, sparse, actor_budget, explores, after_play)
     chosen = {
         k: x for k, x in settings.defaults(context).items() if k not in given and x != getattr(settings, k)
     }

@@ -7,11 +7,12 @@ from itertools import islice, takewhile
 from pathlib import Path
 from typing import cast
 
+import msgspec
 import numpy as np
 import torch
 
 from robotrl.config.schema import Options
-from robotrl.core.batch import Batch, Sampling
+from robotrl.core.batch import UNREWARDED, Batch, Sampling
 from robotrl.core.errors import UserError, choices_hint
 from robotrl.core.logging import log
 from robotrl.core.specs import Array, TaskSpec
@@ -118,7 +119,8 @@ class ReplayLoader:
                     "count as 0. `robotrl reward label` gives them one."
                 )
         if earlier and not (demonstrations and demonstrations.id == earlier.id):
-            deque(self._load(earlier, _sound(earlier, earlier.rows())), maxlen=0)
+            rows = _sound(earlier, earlier.rows())
+            deque(self._load(earlier, map(_as_play, rows) if UNREWARDED in signals else rows), maxlen=0)
         prior = f" and {self.buffer.demonstrations.size:,} demonstration steps" if demonstrations else ""
         held = f"the last {capacity:,} steps{prior}" if options.online else prior.removeprefix(" and ")
         log.info(f"replay keeps {held}, and will need up to {need}")
@@ -202,6 +204,14 @@ def _sound(store: EpisodeStore, rows: Iterable[Row]) -> Iterator[Row]:
             _warn_once(f"warning: skipping record {row.seq} of {store.folder}: {row.event}")
         else:
             yield row
+
+
+def _as_play(row: Row) -> Row:
+    """Whatever judged a play, or nothing did, was not the task that is learned now."""
+    if not isinstance(step := row.event, Step):
+        return row
+    step = msgspec.structs.replace(step, reward=None, signals=step.signals | {UNREWARDED: 1.0})
+    return Row(row.seq, row.episode, row.position, step)
 
 
 def _finite(store: EpisodeStore, rows: Iterator[Row]) -> Iterator[Row]:

@@ -8,6 +8,7 @@ from robotrl.core.batch import (
     REACHES_GOAL,
     SUCCESS_DELAY,
     SUCCESS_REWARD,
+    UNREWARDED,
     Batch,
     name_observations,
 )
@@ -44,6 +45,8 @@ def random_batch(agent: Agent, seed: int) -> Batch:
         is_expert=(uniform(window) > 0).float(),
         extras={name: 60 * uniform(window).abs() for name in sampling.signals},
     )
+    if UNREWARDED in batch.extras:
+        batch.extras[UNREWARDED] = (uniform(window) > 0).float()
     if sampling.priority_exponent:
         batch.extras["weight"] = torch.ones(size)
     if sampling.goals:

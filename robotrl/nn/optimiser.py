@@ -92,6 +92,15 @@ def decay_weights(network: nn.Module, share: Tensor) -> None:
 
 
 @torch.no_grad()
+def project_weights(network: nn.Module) -> None:
+    """Each hidden unit's weights get length 1, so that their growth cannot slow learning (SimbaV2, XQC)."""
+    for name, parameter in network.named_parameters():
+        if name.endswith("weight") and "hidden" in name:
+            # The inputs are the second axis, both of a layer and of an ensemble's.
+            parameter.mul_((parameter.square().sum(1, keepdim=True) + 1e-12).rsqrt())
+
+
+@torch.no_grad()
 def polyak_update(target: nn.Module, online: nn.Module, rate: float | Tensor) -> None:
     """target <- (1 - rate) target + rate online"""
     for slow, fast in zip(target.parameters(), online.parameters(), strict=True):

@@ -1,11 +1,13 @@
 """What an actor or an exporter needs from a policy."""
 
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import nn
 
+from robotrl.core.errors import UserError
 from robotrl.core.specs import Array, Observation, TaskSpec
 
 # A policy's memory, one row per env. Plain arrays, so it outlives a weight swap.
@@ -34,6 +36,13 @@ class Policy(nn.Module):
     def summary(self) -> str | None:
         """What it has learned, if that can be read. It is shown when training ends."""
         return None
+
+    def toward(self, pictures: Mapping[str, Array]) -> "Policy":
+        """One that seeks what these pictures show, by camera, in place of its reward."""
+        raise UserError(
+            "a goal picture needs tdmpc2's model from play with cameras. Train one with reward=explore "
+            "task.pixels=true."
+        )
 
     def prepare(self, device: torch.device, deadline_s: float | None = None, compiled: bool = False) -> None:
         """Does all that is slow only once, so that the first step is as quick as any.

@@ -26,7 +26,7 @@ from robotrl.replay.successes import Successes
 from robotrl.replay.transforms import Transform
 from robotrl.storage.records import Codec, End, Event, Label, Start, Step, unpack_action
 
-_BOOKKEEPING_BYTES = 101
+_BOOKKEEPING_BYTES = 105
 _POSITIONS = 2**31
 
 
@@ -234,9 +234,9 @@ class Replay:
             return self._pinned_used - 1
         slot = ring.first + ring.used % ring.capacity
         ring.used += 1
+        self.priorities.renew(slot)
         if ring.used > ring.capacity:
             self._forget(slot)
-            self.priorities.forget(slot)
             self._successes.clear(slot)
             self._steps.clear(slot)
             self._states[slot] = 0

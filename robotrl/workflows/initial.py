@@ -47,6 +47,9 @@ def take_over(init: str, agent: Agent, progress: Progress, fixed: tuple[str, ...
             raise UserError(
                 f"{init} has {setting}={earlier.agent[key]}, not {progress.agent.get(key)}. {cure}"
             )
+    if earlier.reward != progress.reward:
+        progress.from_play = earlier.reward == "explore"
+        tensors |= {name: x for name, x in agent.state_dict().items() if name.startswith(agent.OF_THE_TASK)}
     try:
         agent.load_state_dict(tensors)
     except RuntimeError:
@@ -60,7 +63,8 @@ def schedule_for(options: Options, progress: Progress, own: Schedule) -> Schedul
         return Schedule(0.0, pretrain_updates=options.steps or 0)
     if progress.finetune == "wsrl":
         return Schedule(own.update_ratio, options.finetune.warmup_steps)
-    return Schedule(own.update_ratio) if progress.finetune == "rlpd" and not progress.from_clone else own
+    goes_on = progress.finetune == "rlpd" and not (progress.from_clone or progress.from_play)
+    return Schedule(own.update_ratio) if goes_on else own
 
 
 def behaviour_for(options: Options, progress: Progress, guide: Policy | None, own: Policy) -> Guided | None:

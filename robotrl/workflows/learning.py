@@ -28,6 +28,7 @@ from robotrl.storage.store import EpisodeStore
 from robotrl.workflows import initial
 from robotrl.workflows.readings import log_readings
 from robotrl.workflows.settings_log import SettingsLog
+from robotrl.workflows.starting import was_play
 
 PRETRAINING = "pretraining on the demonstrations"
 
@@ -139,7 +140,14 @@ def _agent(
     options = config.options
     as_stored = not (options.rlif or options.curriculum or options.demos_reward or spec.goal_reward)
     sparse = bool(demos and as_stored and not options.init and rewards_only_success(demos))
-    settings = sized_agent(config, spec, device, sparse, actor_budget=actor_budget)
+    explores = options.reward == "explore"
+    after_play = not explores and options.finetune.method != "jsrl" and was_play(options.init)
+    settings = sized_agent(config, spec, device, sparse, actor_budget=actor_budget, after_play=after_play)
+    if explores and not settings.PLAYS:
+        raise UserError(
+            f"reward=explore needs a world model, which agent={config.name('agent')} lacks. "
+            "Use agent=tdmpc2 or agent=dreamer."
+        )
     if spec.has_base and options.online and not settings.LEARNS_ON_A_BASE:
         raise UserError(f"agent={config.name('agent')} cannot learn on top of a base. Use agent=rlpd.")
     if spec.action.categorical and not settings.MAKES_CHOICES:
@@ -150,7 +158,8 @@ def _agent(
     compiled = should_compile(options, settings.update_ratio, spec.action_repeat)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(options.seed)
-        agent: Agent = settings.build(Setup(spec, options.seed, device, compiled, bool(options.demos)))
+        setup = Setup(spec, options.seed, device, compiled, bool(options.demos), explores, after_play)
+        agent: Agent = settings.build(setup)
     progress = Progress.starting(options, {"name": config.name("agent"), **to_values(settings)})
     if run.checkpoint.exists():
         progress = resume(run.checkpoint, agent, progress, settings.FIXED)

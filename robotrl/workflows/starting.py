@@ -64,6 +64,8 @@ def _as_trained(agent: dict[str, Any]) -> dict[str, Any]:
 def _inherited(config: Config) -> dict[str, Any]:
     options = config.options
     if not options.init:
+        if options.reward == "explore" and "agent.name" not in config.explicit:
+            return {"agent": {"name": "tdmpc2"}}
         if options.online or not options.demos:
             return {}
         with EpisodeStore(options.demos) as store:
@@ -76,6 +78,10 @@ def _inherited(config: Config) -> dict[str, Any]:
         return base
     _, progress = read_checkpoint(init_checkpoint(options.init))
     base["agent"] = _as_trained(progress.agent)
+    if progress.reward != options.reward:
+        # Play and a task suit other settings, so only the shape of the networks carries over.
+        shape = ("name", *registry.load("agent", progress.agent["name"]).FIXED)
+        base["agent"] = {key: value for key, value in base["agent"].items() if key in shape}
     goes_on_cloning = "agent.name" in config.explicit and config.name("agent") == "bc"
     if progress.agent["name"] == "bc" and options.online and not goes_on_cloning:
         # Cloning never sees a reward, so rlpd takes over the policy, in the shape that it has.
@@ -90,6 +96,11 @@ def _inherited(config: Config) -> dict[str, Any]:
         demos = progress.demos and stored.get("demos", progress.demos)
         base |= {"demos": demos, "demos_reward": progress.demos_reward}
     return base
+
+
+def was_play(init: str | None) -> bool:
+    run = run_holding(init) if init else None
+    return run is not None and to_values(read_stored(run).get("reward")) == "explore"
 
 
 def init_checkpoint(init: str) -> Path:

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import robotrl
+from robotrl.agents.mrq import contrastive_errors
 from robotrl.core.batch import Sampling
 from robotrl.nn.networks import Simba
 from robotrl.nn.value_losses import HlGauss
@@ -63,7 +64,8 @@ def test_prioritised_replay_favours_large_errors_and_its_weights_undo_that():
     for position in range(11):
         replay.add(stamps.episode_id(1), position, stamps.stamped(1, position))
     sampling = Sampling(20_000, priority_exponent=0.5, importance_exponent=1.0)
-    replay.priorities.update(np.where(replay.sample(sampling, rng).state[:, 0, 1] == 3, 81, 1), sampling)
+    errors = np.where(replay.sample(sampling, rng).state[:, 0, 1] == 3, 81, 1)
+    replay.priorities.update(errors, sampling, replay.priorities.drawn)
     batch = replay.sample(sampling, rng)
     surprising = (batch.state[:, 0, 1] == 3).float()
     assert surprising.mean() == pytest.approx(9 / 18, abs=0.02)
@@ -168,3 +170,33 @@ def test_each_new_agent_trains_its_vision_encoder(agent, tmp_path):
         weights.append(robotrl.load_policy(tmp_path)._policy.encoder.vision.bottlenecks[0].weight)
     assert not weights[0].equal(weights[1])
     succeed("eval", tmp_path, "--episodes", 1)
+
+
+def test_an_online_steps_priority_fades_with_its_age_and_a_demonstrations_never():
+    replay, rng = Replay(stamps.SPEC, 100, pinned=11), np.random.default_rng(0)
+    for episode in (1, 2):
+        for position in range(11):
+            event = stamps.stamped(episode, position)
+            replay.add(stamps.episode_id(episode), position, event, demonstration=episode == 1)
+    batch = replay.sample(Sampling(60_000, priority_exponent=0.4, fade_steps=3), rng)
+    shown, online = (part[:, 0, 1].long().bincount() / 30_000 for part in batch.state.chunk(2))
+    faded = np.exp(-np.arange(10, 0, -1) / 3).clip(0.1)
+    np.testing.assert_allclose(shown, 0.1, atol=0.01)
+    np.testing.assert_allclose(online, faded / faded.sum(), atol=0.01)
+
+
+def test_the_contrastive_error_is_low_only_where_a_prediction_is_nearest_to_its_own_embedding():
+    actual = torch.eye(4)[:, None]
+    errors = contrastive_errors(7 * actual[[0, 1, 3, 2]], actual)
+    assert errors.flatten().tolist() == pytest.approx([0, 0, 10, 10], abs=1e-3)
+
+
+@pytest.mark.parametrize("name", ["rlpd", "tdmpc2"])
+def test_unit_weights_give_each_hidden_units_inputs_length_one(name):
+    agent = build_agent(name, "agent.unit_weights=true", has_demonstrations=False)
+    agent.update(random_batch(agent, 0))
+    critic = agent.critic if name == "rlpd" else agent.policy.model.Q
+    plain = agent.policy.network if name == "rlpd" else agent.policy.model.reward
+    torch.testing.assert_close(critic.hidden[0].weight.norm(dim=1), torch.ones(2, 32))
+    torch.testing.assert_close(plain.hidden[0].weight.norm(dim=1), torch.ones(32))
+    assert not torch.allclose(plain.head.weight.norm(dim=1), torch.ones(1))

@@ -50,6 +50,8 @@ OPTIONS = [
     "mrq agent.consistency=cosine",
     "cqn agent.sequence=4",
     "tdmpc2 agent.in_sample=true",
+    "tdmpc2 agent.ensemble=2 agent.optimism=0.1 agent.dyna=true agent.soft_force_n=20",
+    "dreamer agent.core=ffm agent.sequence=5 agent.burn_in=2 agent.ensemble=2 agent.soft_force_n=20",
 ]
 
 

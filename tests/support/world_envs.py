@@ -54,3 +54,35 @@ class Slide(gymnasium.Env):
 
 gymnasium.register("Recall-v0", Recall)
 gymnasium.register("Slide-v0", Slide, max_episode_steps=10)
+
+
+class Shove(gymnasium.Env):
+    """A large blue pusher on a line, and a small red puck that sticks to it while the second entry is up."""
+
+    action_space = spaces.Box(-1, 1, (2,), np.float32)
+    observation_space = spaces.Dict(
+        {"pusher": spaces.Box(-1, 1, (1,), np.float32), "view": spaces.Box(0, 255, (16, 32, 3), np.uint8)}
+    )
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.pusher, self.puck = self.np_random.uniform(-0.5, 0.5, 2)
+        return self._observe(), {}
+
+    def step(self, action):
+        before, self.pusher = self.pusher, np.clip(self.pusher + 0.15 * action[0], -0.8, 0.8)
+        self.puck = np.clip(self.puck + (action[1] > 0.4) * (self.pusher - before), -0.8, 0.8)
+        return self._observe(), float(self.puck), False, False, {}
+
+    def _observe(self):
+        return {"pusher": np.array([self.pusher], np.float32), "view": self.picture(self.pusher, self.puck)}
+
+    @staticmethod
+    def picture(pusher, puck):
+        view, across = np.full((16, 32, 3), 30, np.uint8), np.linspace(-1, 1, 32)
+        view[:10, np.abs(across - pusher) < 0.2] = 20, 20, 220
+        view[12:14, np.abs(across - puck) < 0.07] = 220, 20, 20
+        return view
+
+
+gymnasium.register("Shove-v0", Shove, max_episode_steps=20)

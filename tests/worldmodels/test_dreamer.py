@@ -190,7 +190,7 @@ def test_the_staged_update_has_the_gradient_of_one_pass_through_time(core):
     agent.update(batch)
 
     steps, policy = Sequences.of(batch, []), whole.policy
-    latents, logits = [torch.zeros(32, LATENT)], []
+    latents, logits = [torch.zeros(32, policy.rssm.carried_size)], []
     for time, noise in enumerate(whole.rng.uniform((5, 32, 4))):
         embedding = policy.encoder(steps.state[time], {})
         latent, logit = policy.rssm.observe(
@@ -200,6 +200,7 @@ def test_the_staged_update_has_the_gradient_of_one_pass_through_time(core):
         logits.append(logit)
     latents = torch.stack(latents[1:])
     imagined = whole.imagine(latents[-3:].flatten(0, 1).detach())
+    latents = latents[..., :LATENT]
     behaviour = total_loss(whole.behaviour_losses(steps, latents, *imagined))
     assert torch.autograd.grad(behaviour, latents, retain_graph=True)[0].any(), (
         "the replay critic reaches the model"

@@ -48,8 +48,8 @@ def test_the_kl_has_one_free_nat_for_each_step():
     # Three variables of two classes. In the first step each is certain, but for its uniform share.
     posterior = tensor([[99.0, 99, 99, 0, 0, 0], [0, 0, 0, 0, 0, 0]])
     kl = 3 * (0.995 * log(0.995 / 0.5) + 0.005 * log(0.005 / 0.5))
-    found = dreamer.kl_losses(Categoricals(2), posterior, torch.zeros(2, 6))
-    assert [loss.item() for loss in found] == pytest.approx([(kl + 1) / 2] * 2)
+    found = dreamer.kl_losses(*[Categoricals(2).kl(posterior, torch.zeros(2, 6))] * 2)
+    assert [loss.item() for loss in found] == pytest.approx([(kl + 1) / 2, 0.1 * (kl + 1) / 2])
 
 
 def test_a_lambda_return_mixes_the_value_and_the_next_return():

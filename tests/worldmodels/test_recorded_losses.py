@@ -29,6 +29,8 @@ SHARED = {
     "dreamsmooth": "agent.modem.enabled=false agent.reward_smoothing=gaussian",
 }
 CASES = {f"{name} {case}": f"{SIZES[name]} {words}" for name in SIZES for case, words in SHARED.items()} | {
+    "tdmpc2 camera": "agent.actor_interval=1 agent.modem.enabled=false agent.moving_scene=false "
+    "agent.convolutions=[[8,4,2]] agent.inverse_weight=0",
     "tdmpc2 fowm": "agent.modem.enabled=false agent.in_sample=true agent.critics=3",
     "tdmpc2 camera maps": "agent.modem.enabled=false agent.keypoints=false agent.shift_pixels=2",
     "tdmpc2 dropout": "agent.modem.enabled=false agent.critics=3 agent.dropout=0.1 agent.n_step=1",

@@ -272,3 +272,39 @@ def test_the_model_only_ever_sees_a_rounded_gripper():
     rollout = Rollout(policy, torch.zeros(1, 3))
     almost, whole = (rollout.advance(latent, torch.tensor([[0, 0, grip]]))[0] for grip in (0.7, 1.0))
     torch.testing.assert_close(almost, whole)
+
+
+def test_with_no_weight_on_values_the_prior_imitates_every_replayed_action():
+    agent = build("agent.value_weight=0", "agent.imitation_weight=1", "agent.learning_rate=1e-2")
+    batch, planned = random_batch(agent, 0), torch.tensor([0.6, -0.4, 0])
+    batch = batch.replace(actions=planned.expand_as(batch.actions), is_expert=0 * batch.is_expert)
+    for _ in range(40):
+        agent.update(batch)
+    model = agent.policy.model
+    mode = model.pi(model.encode(batch.state[:, 0], {}), torch.zeros(32, 3)).mode
+    torch.testing.assert_close(mode.mean(0), planned, atol=0.1, rtol=0)
+
+
+def test_dyna_trains_only_the_critics_on_the_models_reward_and_the_targets_value():
+    agent = build("agent.dyna=true", "agent.discount=0.5", "agent.termination=false")
+    model, given = agent.policy.model, (torch.rand(32, 64), torch.randn(3, 32, 3))
+    fix_values(agent.target, model.bins, [8.0, 20.0])
+    losses = {}
+    for value in (2.0, 4.0, 7.0):
+        fix_values(model.Q, model.bins, [value, value])
+        losses[value] = agent.dyna_loss(*given)
+    assert min(losses, key=losses.get) == 0 + 0.5 * 8
+    names, parameters = zip(*model.named_parameters(), strict=True)
+    gradients = torch.autograd.grad(losses[7.0], parameters, allow_unused=True)
+    assert {name[:2] for name, x in zip(names, gradients, strict=True) if x is not None} == {"Q."}
+
+
+def test_optimism_pays_for_disagreement_only_while_exploring():
+    policy, paid = planning_policy("agent.ensemble=3", "agent.optimism=2", "agent.iterations=1"), []
+    refine = policy.refine_stage
+    policy.refine_stage = lambda *arguments: paid.append(arguments[-1]) or refine(*arguments)
+    step(policy, explore=True), step(policy)
+    assert paid == [2, 0]
+    given = torch.rand(1, 5), torch.zeros(1, 3)
+    keen, plain = (Rollout(policy, torch.zeros(1, 3), None, pay).advance(*given)[1] for pay in paid)
+    torch.testing.assert_close(keen - plain, 2 * policy.model.next_and_disagreement(*given)[1])

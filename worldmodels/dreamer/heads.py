@@ -14,6 +14,9 @@ from robotrl_worldmodels.two_hot import TwoHot
 
 # The paper's 255 bins span 20 each way. Fewer bins span less, so that they stay as dense as they can.
 _WIDEST, _NARROWEST = 20.0, 10.0
+# For an encoder that has no layers to mirror.
+DECODER = DreamerArchitecture.convolutions
+INITIAL_FORCE_LOGIT = -4.0
 
 
 def value_bins(bins: int) -> TwoHot:
@@ -58,12 +61,20 @@ class Heads(nn.Module):
         super().__init__()
         hidden, vector_size = architecture.hidden, spec.vector_size("policy")
         self.vectors = Network(size, hidden, vector_size) if vector_size else None
-        self.images = nn.ModuleList(
-            ImageDecoder(size, camera, architecture.convolutions) for camera in spec.cameras
-        )
+        drawn = spec.cameras if architecture.objective == "reconstruction" else ()
+        self.image_keys = [camera.key for camera in drawn]
+        layers = DECODER if architecture.keypoints else architecture.convolutions
+        self.images = nn.ModuleList(ImageDecoder(size, camera, layers) for camera in drawn)
         self.reward = Network(size, hidden[:1], architecture.bins, head_scale=0)
         self.cont = Network(size, hidden[:1], 1)
         self.bins = value_bins(architecture.bins)
+        self.force = Network(size, hidden[:1], 1) if architecture.soft_force_n else None
+        if self.force:
+            nn.init.constant_(self.force.get_parameter("head.bias"), INITIAL_FORCE_LOGIT)
+
+    def force_cost(self, latent: Tensor) -> Tensor | None:
+        """Of the step that arrives: 0 under the soft limit, and 1 from twice that."""
+        return self.force(latent).squeeze(-1).sigmoid() if self.force else None
 
     def reward_and_cont(self, latent: Tensor) -> tuple[Tensor, Tensor]:
         """The reward on arriving, and the probability of continuing, which includes the discount."""

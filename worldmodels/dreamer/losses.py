@@ -3,17 +3,18 @@
 import torch
 from torch import Tensor
 
-from robotrl_worldmodels.dreamer.rssm import Categoricals
+from robotrl_worldmodels.parts import linear_scan
 from robotrl_worldmodels.two_hot import TwoHot
 
 LAMBDA = 0.95
 FREE_NATS = 1.0
+REPRESENTATION_WEIGHT = 0.1
 
 
-def kl_losses(stoch: Categoricals, posterior: Tensor, prior: Tensor) -> tuple[Tensor, Tensor]:
-    """L_dyn = max(1, KL[sg(q) || p]) and L_rep = max(1, KL[q || sg(p)]), from "World model learning"."""
-    dynamics, representation = stoch.kl(posterior.detach(), prior), stoch.kl(posterior, prior.detach())
-    return dynamics.clamp(min=FREE_NATS).mean(), representation.clamp(min=FREE_NATS).mean()
+def kl_losses(to_prior: Tensor, to_posterior: Tensor) -> tuple[Tensor, Tensor]:
+    """L_dyn = max(1, KL[sg(q) || p]) and L_rep = 0.1 max(1, KL[q || sg(p)]), from "World model learning"."""
+    dynamics, representation = (kl.clamp(min=FREE_NATS).mean() for kl in (to_prior, to_posterior))
+    return dynamics, REPRESENTATION_WEIGHT * representation
 
 
 def lambda_returns(rewards: Tensor, cont: Tensor, values: Tensor, trace: Tensor | float = LAMBDA) -> Tensor:
@@ -22,13 +23,7 @@ def lambda_returns(rewards: Tensor, cont: Tensor, values: Tensor, trace: Tensor 
     Row t of each argument describes the state that step t arrives in. The last one bootstraps.
     """
     trace = trace * torch.cat([torch.ones_like(values[:-1]), torch.zeros_like(values[-1:])])
-    total, carry = rewards + cont * (1 - trace) * values, cont * trace
-    # Doubling the reach each round keeps the graph small for a long sequence.
-    reach = 1
-    while reach < len(total):
-        later, later_carry = (torch.cat([x[reach:], torch.zeros_like(x[:reach])]) for x in (total, carry))
-        total, carry, reach = total + carry * later, carry * later_carry, 2 * reach
-    return total
+    return linear_scan((cont * trace).flip(0), (rewards + cont * (1 - trace) * values).flip(0)).flip(0)
 
 
 def replay_returns(rewards: Tensor, cont: Tensor, valid: Tensor, imagined: Tensor) -> Tensor:

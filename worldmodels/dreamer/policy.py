@@ -32,7 +32,7 @@ class DreamerPolicy(Policy):
         self.register_buffer("explores_uniformly", torch.tensor(True))
 
     def forward(self, latent: Tensor) -> ActionDistribution:
-        return ActionDistribution(self.actor(latent), self.rssm.code)
+        return ActionDistribution(self.actor(latent[..., : self.rssm.size]), self.rssm.code)
 
     def prepare(self, device: torch.device, deadline_s: float | None = None, compiled: bool = False) -> None:
         self.to(device)
@@ -41,7 +41,7 @@ class DreamerPolicy(Policy):
         self.step(blank, executed, self.initial_state(1), explore=False, rng=np.random.default_rng(0))
 
     def initial_state(self, envs: int) -> State:
-        return {"latent": np.zeros((envs, self.rssm.size), np.float32)}
+        return {"latent": np.zeros((envs, self.rssm.carried_size), np.float32)}
 
     @torch.no_grad()
     def step(

@@ -1,4 +1,7 @@
-"""The recurrent state-space model. A latent is its deterministic state, then its stochastic one."""
+"""The recurrent state-space model. A latent is its deterministic state, then its stochastic one.
+
+Between steps, a parallel core's cache follows them. No head reads that.
+"""
 
 from collections.abc import Mapping
 
@@ -8,10 +11,14 @@ from torch import Tensor, nn
 from robotrl.core import registry
 from robotrl.core.specs import TaskSpec
 from robotrl.nn.choices import ChoiceCode
+from robotrl.nn.encoders.keypoints import KeypointEncoder
+from robotrl.nn.encoders.spatial import SpatialEncoder
 from robotrl.nn.images import ImageEncoder
 from robotrl.nn.normaliser import Normaliser
 from robotrl.nn.quantiser import Quantiser
 from robotrl_worldmodels.dreamer.layers import Network, activate, keep_magnitude
+from robotrl_worldmodels.dreamer.masked import MaskedEncoder
+from robotrl_worldmodels.dreamer.parallel_cores import ParallelCore
 from robotrl_worldmodels.dreamer.settings import DreamerArchitecture
 from robotrl_worldmodels.two_hot import symlog
 
@@ -58,7 +65,13 @@ class Encoder(nn.Module):
         self.vectors = Network(self.vector_size, architecture.hidden) if self.vector_size else None
         if self.vectors is not None:
             keep_magnitude(self.vectors.hidden[0])
-        self.images = ImageEncoder(spec, architecture.convolutions)
+        self.images: ImageEncoder
+        if architecture.keypoints:
+            kind = SpatialEncoder if architecture.moving_scene else KeypointEncoder
+            self.images = kind(spec, architecture.convolutions, 1)
+        else:
+            maps = MaskedEncoder if architecture.objective == "masked" else ImageEncoder
+            self.images = maps(spec, architecture.convolutions)
         self.size = self.images.size + (architecture.hidden[-1] if self.vector_size else 0)
 
     def squash(self, vector: Tensor) -> Tensor:
@@ -66,7 +79,10 @@ class Encoder(nn.Module):
         return symlog(self.normaliser(vector))
 
     def forward(self, vector: Tensor, images: Mapping[str, Tensor]) -> Tensor:
-        features = [activate(part) for part in self.images(images)]
+        if isinstance(self.images, KeypointEncoder):
+            features = [symlog(part) for part in self.images({key: x[:, None] for key, x in images.items()})]
+        else:
+            features = [activate(part) for part in self.images(images)]
         if self.vectors is not None:
             features.append(self.vectors(self.squash(vector)))
         return torch.cat(features, dim=-1)
@@ -84,23 +100,45 @@ class RSSM(nn.Module):
         self.code = ChoiceCode(spec.action)
         core = registry.load("core", architecture.core)
         self.core = core(self.deter_size, self.stoch_size, self.code.size, width)
-        self.posterior = Network(self.deter_size + embedding_size, [width], self.stoch_size)
+        self.parallel = isinstance(self.core, ParallelCore)
+        self.carried_size = self.size + (self.core.cache_size if self.parallel else 0)
+        self.posterior = Network(
+            self.deter_size * (not self.parallel) + embedding_size, [width], self.stoch_size
+        )
         self.prior = Network(self.deter_size, [width] * 2, self.stoch_size)
 
     def observe(
         self, latent: Tensor, action: Tensor, follows: Tensor, embedding: Tensor, noise: Tensor | None
     ) -> tuple[Tensor, Tensor]:
         """The next latent and its logits. `follows` is (rows, 1), and zero at a first observation."""
-        deter = self._next_deter(follows * latent, follows * action)
-        logits = self.posterior(torch.cat([deter, embedding], dim=-1))
-        return torch.cat([deter, self.stoch.sample(logits, noise)], dim=-1), logits
+        deter, *cache = self._advance(follows * latent, follows * action)
+        logits = self.posterior(embedding if self.parallel else torch.cat([deter, embedding], dim=-1))
+        return torch.cat([deter, self.stoch.sample(logits, noise), *cache], dim=-1), logits
 
     def imagine(self, latent: Tensor, action: Tensor, noise: Tensor | None) -> Tensor:
         """The next latent, with no observation."""
-        deter = self._next_deter(latent, action)
-        return torch.cat([deter, self.stoch.sample(self.prior(deter), noise)], dim=-1)
+        deter, *cache = self._advance(latent, action)
+        return torch.cat([deter, self.stoch.sample(self.prior(deter), noise), *cache], dim=-1)
 
-    def _next_deter(self, latent: Tensor, action: Tensor) -> Tensor:
-        """The action is clipped and quantised as the env would. An episode's first, all zeros, stays so."""
-        deter, stoch = latent.split([self.deter_size, self.stoch_size], dim=-1)
-        return self.core(deter, stoch, self.code(self.quantise(action.clamp(-1, 1)) * (action != 0)))
+    def scan(
+        self, start: Tensor, actions: Tensor, follows: Tensor, embeddings: Tensor, noise: Tensor, last: int
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """`observe` at all times at once: the latents, their logits, and the `last` ones with caches."""
+        logits = self.posterior(embeddings)
+        stoch = self.stoch.sample(logits, noise)
+        before = follows * torch.cat([start[None, :, self.deter_size : self.size], stoch[:-1]])
+        coded = self._coded((follows * actions).flatten(0, 1)).unflatten(0, actions.shape[:2])
+        deter, caches = self.core.scan(start[:, self.size :], before, coded, follows, last)
+        latents = torch.cat([deter, stoch], dim=-1)
+        return latents, logits, torch.cat([latents[-last:], caches], dim=-1)
+
+    def _advance(self, latent: Tensor, action: Tensor) -> tuple[Tensor, ...]:
+        """The next deterministic state, and the cache if there is one."""
+        stoch, coded = latent[:, self.deter_size : self.size], self._coded(action)
+        if self.parallel:
+            return tuple(self.core(latent[:, self.size :], stoch, coded))
+        return (self.core(latent[:, : self.deter_size], stoch, coded),)
+
+    def _coded(self, action: Tensor) -> Tensor:
+        """Clipped and quantised as the env would. An episode's first, all zeros, stays so."""
+        return self.code(self.quantise(action.clamp(-1, 1)) * (action != 0))

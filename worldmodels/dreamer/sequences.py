@@ -1,11 +1,11 @@
 """A batch as DreamerV3 reads it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from robotrl.core.batch import Batch
+from robotrl.core.batch import UNREWARDED, Batch
 
 
 class Sequences(NamedTuple):
@@ -18,6 +18,7 @@ class Sequences(NamedTuple):
     terminated: Tensor  # 1 where arriving terminated the episode
     follows: Tensor  # (time, batch, 1) 0 at the first observation of a window or of an episode
     is_expert: Tensor  # one row fewer: 1 where the operator chose the next action
+    signals: dict[str, Tensor]  # of the step that arrives
 
     @classmethod
     def of(cls, batch: Batch, cameras: list[str]) -> "Sequences":
@@ -35,4 +36,16 @@ class Sequences(NamedTuple):
             on_arrival(batch.terminated),
             on_arrival(batch.valid).unsqueeze(-1),
             by_time(batch.is_expert),
+            {name: on_arrival(x) for name, x in batch.extras.items()},
         )
+
+    def rows(self, times: slice) -> "Sequences":
+        parts: list[Any] = [
+            {key: x[times] for key, x in part.items()} if isinstance(part, dict) else part[times]
+            for part in self
+        ]
+        return Sequences(*parts)
+
+    def rewarded(self) -> Tensor:
+        """1 where the reward is known. What led to a window's first observation is not."""
+        return self.follows.squeeze(-1) * (1 - self.signals.get(UNREWARDED, 0))

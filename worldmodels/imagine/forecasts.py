@@ -53,21 +53,27 @@ class DreamerForecaster:
 
     def observe(self, vectors: Tensor, images: Quantities, actions: Tensor) -> tuple[Tensor, Quantities]:
         rssm, follows = self._policy.rssm, torch.ones(1, 1)
-        latents, executed = [torch.zeros(1, rssm.size)], torch.cat([torch.zeros_like(actions[:1]), actions])
+        latents, executed = (
+            [torch.zeros(1, rssm.carried_size)],
+            torch.cat([torch.zeros_like(actions[:1]), actions]),
+        )
         for action, embedding in zip(executed, self._encoder(vectors, images), strict=True):
             latents.append(rssm.observe(latents[-1], action[None], follows, embedding[None], None)[0])
-        truth = {f"camera {key}": frames / 255 for key, frames in images.items()}
+        truth = {f"camera {key}": images[key] / 255 for key in self._policy.heads.image_keys}
         if self._encoder.vector_size:
             truth["state"] = self._encoder.normaliser(vectors)
         return torch.cat(latents[1:]), truth
 
     def imagine(self, latent: Tensor, action: Tensor) -> tuple[Tensor, Quantities]:
-        heads, latent = self._policy.heads, self._policy.rssm.imagine(latent, action, None)
-        decoders = zip(self._encoder.images.keys, heads.images, strict=True)
+        heads, carried = self._policy.heads, self._policy.rssm.imagine(latent, action, None)
+        latent, decoders = (
+            carried[:, : self._policy.rssm.size],
+            zip(heads.image_keys, heads.images, strict=True),
+        )
         predicted = {f"camera {key}": decoder(latent) for key, decoder in decoders}
         if heads.vectors is not None:
             predicted["state"] = symexp(heads.vectors(latent))
-        return latent, predicted | {"reward": heads.reward_and_cont(latent)[0]}
+        return carried, predicted | {"reward": heads.reward_and_cont(latent)[0]}
 
 
 class SindyForecaster:

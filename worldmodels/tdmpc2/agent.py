@@ -9,19 +9,29 @@ from torch import Tensor, nn
 from robotrl.agents.in_sample import advantage_weights, expectile_loss
 from robotrl.agents.protocols import Agent, Schedule, Setup
 from robotrl.compile.stages import HyperParams, UpdateRng, staged
-from robotrl.core.batch import Batch, Metrics, Sampling
-from robotrl.core.specs import Array
+from robotrl.core.batch import UNREWARDED, Batch, Metrics, Sampling
+from robotrl.core.specs import PEAK_FORCE, Array
+from robotrl.nn.encoders.colours import ColourEncoding
 from robotrl.nn.encoders.keypoints import KeypointEncoder
 from robotrl.nn.images import shifted_stacks
-from robotrl.nn.optimiser import Adam, polyak_update
-from robotrl_worldmodels.options import architecture_of, reward_spread
-from robotrl_worldmodels.parts import binary_cross_entropy, masked_mean, percentiles, update_average
+from robotrl.nn.optimiser import Adam, polyak_update, project_weights
+from robotrl_worldmodels.options import architecture_of, reward_spread, signals_for
+from robotrl_worldmodels.parts import (
+    binary_cross_entropy,
+    masked_mean,
+    percentiles,
+    update_average,
+    without_rewards,
+)
 from robotrl_worldmodels.tdmpc2 import losses
-from robotrl_worldmodels.tdmpc2.model import BIN_LIMIT, Network
+from robotrl_worldmodels.tdmpc2.ensemble import EnsembleModel
+from robotrl_worldmodels.tdmpc2.model import BIN_LIMIT, Encoder, Network
+from robotrl_worldmodels.tdmpc2.pictures import PictureLosses
 from robotrl_worldmodels.tdmpc2.policy import CLONED, PLANNING, Tdmpc2Policy
 from robotrl_worldmodels.tdmpc2.settings import Tdmpc2Architecture, Tdmpc2Settings
 
-REWARD_WEIGHT = VALUE_WEIGHT = 0.1
+HEAD_WEIGHT = 0.1
+DYNA_WEIGHT, DYNA_NOISE = 0.25, 0.3
 CLIP_NORM = 20.0
 _IN_SAMPLE_ENTROPY = math.log(0.1) + 0.5 * math.log(2 * math.pi)  # of a deviation of 0.1, less the noise's
 
@@ -31,6 +41,10 @@ Draws = dict[str, Tensor]
 class Tdmpc2(Agent):
     policy: Tdmpc2Policy
     value_scale: Tensor
+    OF_THE_TASK = (
+        *("policy.model.reward.", "policy.model.Q.", "policy.phase", "target.", "value_scale", "rng."),
+        *("model_adam.", "prior_adam."),
+    )
 
     def __init__(self, settings: Tdmpc2Settings, setup: Setup) -> None:
         super().__init__(setup)
@@ -41,13 +55,20 @@ class Tdmpc2(Agent):
 
         model, rate = self.policy.model, settings.learning_rate
         self.target = copy.deepcopy(model.Q).requires_grad_(False)
+        self._explores, self._signals = setup.explores, signals_for(settings.soft_force_n, setup)
+        self._encoding = ColourEncoding(setup.spec) if settings.ensemble and setup.spec.cameras else None
+        # Whether each frame is encoded once, and not once in each of its stacks.
+        self._by_frame = settings.keypoints or bool(settings.ensemble)
+        self.pictures = PictureLosses(settings, setup.spec, model)
         # The encoder comes first among these, as its learning rate differs.
-        all_but_pi = nn.ModuleList(part for part in model.children() if part is not model.pi)
-        self.model_adam = Adam(all_but_pi, rate, clip_norm=CLIP_NORM)
+        all_but_pi = [part for part in model.children() if part is not model.pi]
+        self.model_adam = Adam(nn.ModuleList([*all_but_pi, self.pictures]), rate, clip_norm=CLIP_NORM)
         self.prior_adam = Adam(model.pi, rate, epsilon=1e-5, clip_norm=CLIP_NORM)
-        self.cloning_adam = Adam(nn.ModuleList([model.encoder, model.pi]), rate, clip_norm=CLIP_NORM)
+        self.cloning_adam = Adam(
+            nn.ModuleList([model.encoder, model.pi, self.pictures]), rate, clip_norm=CLIP_NORM
+        )
         if settings.in_sample:
-            self.state_value = Network(settings.latent, settings.hidden, 1, settings.activation, head_std=0)
+            self.state_value = Network(model.latent_size, settings.hidden, 1, settings.activation, head_std=0)
             self.state_value_adam = Adam(self.state_value, rate, clip_norm=CLIP_NORM)
         self.register_buffer("value_scale", torch.tensor(1.0))
         self.hyper = HyperParams(
@@ -58,6 +79,10 @@ class Tdmpc2(Agent):
             expectile=settings.expectile,
             sharpness=settings.sharpness,
             dropout=settings.dropout,
+            imitation=settings.imitation_weight,
+            value=settings.value_weight,
+            encoder_cloning=settings.encoder_cloning_weight,
+            soft_force_n=settings.soft_force_n or 0,
             encoder_rate_share=settings.encoder_rate_share,
         )
         self.to(setup.device)
@@ -73,17 +98,23 @@ class Tdmpc2(Agent):
             image_history=settings.frames - 1,
             reward_spread=reward_spread(settings.reward_smoothing),
             exact_vectors=True,
+            encoding=self._encoding,
+            signals=self._signals,
+            skip_hesitation=settings.skip_hesitation,
+            goals=self.pictures.goal is not None,
         )
 
-    def observe(self, vectors: Array, rewards: Array) -> None:
+    def observe(self, vectors: Array, rewards: Array, signals: object = None) -> None:
         normaliser = self.policy.model.encoder.normaliser
         normaliser.observe(vectors[:, : normaliser.size], standardise=self.settings.normalise_observations)
 
     def update(self, batch: Batch) -> Metrics:
-        if isinstance(encoder := self.policy.model.encoder.images, KeypointEncoder):
-            encoder.track(batch.images, self.rng.count)
+        if isinstance(encoder := self.policy.model.encoder, Encoder) and isinstance(
+            encoder.images, KeypointEncoder
+        ):
+            encoder.images.track(batch.images, self.rng.count)
         done = self.rng.tick() - self.schedule.pretrain_updates
-        batch = self.augmented(batch)
+        batch = self.augmented(without_rewards(batch) if self._explores else batch)
         if done < 0:
             self.policy.phase.fill_(CLONED)
             return self._clone(batch)
@@ -100,9 +131,9 @@ class Tdmpc2(Agent):
     def augmented(self, batch: Batch) -> Batch:
         """For keypoints each window's frames are shifted as one. Else each observation's stack is."""
         settings, (rows, times, _) = self.settings, batch.state.shape
-        images = {key: batch.images[key] for key in self.policy.model.encoder.images.keys}
+        images = {key: batch.images[key] for key in self.policy.model.encoder.keys}
         depth, stacks = (times + settings.frames - 1, 1) if settings.keypoints else (settings.frames, times)
-        if settings.shift_pixels or not settings.keypoints:
+        if (settings.shift_pixels or not settings.keypoints) and not settings.ensemble:
             for key, x in images.items():
                 moved = shifted_stacks(x, depth, self.rng.uniform((rows, stacks, 2)), settings.shift_pixels)
                 images[key] = moved[:, 0] if settings.keypoints else moved
@@ -116,18 +147,50 @@ class Tdmpc2(Agent):
             draws["members"] = members[0]
         if settings.dropout:
             draws["dropout"] = self.rng.uniform((settings.critics, rows, settings.hidden[0]))
+        if settings.dyna:
+            draws["dyna"] = self.rng.normal((3, settings.batch_size, self.policy.spec.action_size))
         return draws
 
     def encode(self, batch: Batch, first: int, last: int) -> Tensor:
         """The latents of observations `first` to `last` of each window, as (time, batch, latent)."""
-        images = {
-            key: x[:, first : last + self.settings.frames]
-            if self.settings.keypoints
-            else x[:, first : last + 1].flatten(0, 1)
-            for key, x in batch.images.items()
-        }
-        latents = self.policy.model.encode(batch.state[:, first : last + 1].flatten(0, 1), images)
+        vectors = batch.state[:, first : last + 1].flatten(0, 1)
+        latents = self.policy.model.encode(vectors, self._images(batch, first, last))
         return latents.unflatten(0, (self.settings.batch_size, -1)).transpose(0, 1)
+
+    def first_latent(self, batch: Batch) -> tuple[Tensor, Metrics]:
+        """Also gives the losses that only its pictures have."""
+        if not self.pictures.observations:
+            return self.encode(batch, 0, 0)[0], {}
+        encoder, images = self.policy.model.encoder, self._images(batch, 0, self.pictures.observations - 1)
+        features = encoder.pictures(images).unflatten(0, (self.settings.batch_size, -1))
+        return encoder.join(batch.state[:, 0], features[:, 0]), self.pictures(
+            batch, features, encoder.normaliser
+        )
+
+    @torch.no_grad()
+    def relabelled(self, batch: Batch, encoded: Tensor) -> Batch:
+        """Play is paid for disagreement. Later, its steps get the reward that the model predicts."""
+        model, actions = self.policy.model, batch.actions.transpose(0, 1).flatten(0, 1)
+        z = torch.cat([self.encode(batch, 0, 0), encoded[:-1]]).flatten(0, 1)
+        if self._explores:
+            assert isinstance(model, EnsembleModel)
+            rewards, extras = model.interest(z, actions, encoded.flatten(0, 1)), {UNREWARDED: 0 * batch.valid}
+        else:
+            rewards, extras = model.bins.decode(model.reward(z, actions)), {}
+        rewards = batch.rewards.lerp(rewards.view(len(encoded), -1).T * batch.valid, batch.extras[UNREWARDED])
+        return batch._replace(rewards=rewards, extras=batch.extras | extras)
+
+    def dyna_loss(self, z: Tensor, noise: Tensor) -> Tensor:
+        """The critics' loss on a step that is imagined from `z`, with an action near the prior's."""
+        model = self.policy.model
+        with torch.no_grad():
+            action = model.pi.quantise((model.pi(z, noise[0]).action + DYNA_NOISE * noise[1]).clamp(-1, 1))
+            arrived = model.next(z, action)
+            value = model.bins.decode(self.target(arrived, model.pi(arrived, noise[2]).action)).amin(0)
+            if model.termination is not None:
+                value = value * (-model.termination(arrived).squeeze(-1)).sigmoid()
+            target = model.bins.decode(model.reward(z, action)) + self.policy.hyper["discount"] * value
+        return DYNA_WEIGHT * model.bins.loss(model.Q(z, action), target).mean()
 
     @torch.no_grad()
     def td_targets(self, batch: Batch, encoded: Tensor, draws: Draws) -> Tensor:
@@ -148,39 +211,53 @@ class Tdmpc2(Agent):
         model, horizon, dropout = self.policy.model, self.settings.horizon, self.hyper["dropout"]
         with torch.no_grad():
             encoded = self.encode(batch, 1, batch.actions.shape[1])
+        if UNREWARDED in batch.extras:
+            batch = self.relabelled(batch, encoded)
         td_targets = self.td_targets(batch, encoded, draws)
         actions, rewards, terminated, valid = (
             x[:, :horizon].transpose(0, 1)
             for x in (batch.actions, batch.rewards, batch.terminated, batch.valid)
         )
-        rollout = [self.encode(batch, 0, 0)[0]]
-        for action in actions.unbind():
-            rollout.append(model.next(rollout[-1], action))
-        z = torch.stack(rollout)
+        rewarded = (
+            valid * (1 - batch.extras[UNREWARDED][:, :horizon].T) if UNREWARDED in batch.extras else valid
+        )
+        first, terms = self.first_latent(batch)
+        z, consistency = model.roll_out(first, actions, encoded[:horizon], valid)
         mask = (draws["dropout"] >= dropout) / (1 - dropout) if "dropout" in draws else None
         q = model.Q(z[:-1].flatten(0, 1), actions.flatten(0, 1), dropout_mask=mask)
-        terms = {
-            "consistency_loss": losses.consistency_loss(z[1:], encoded[:horizon], valid),
-            "reward_loss": losses.prediction_loss(model.bins, model.reward(z[:-1], actions), rewards, valid),
+        terms |= {
+            "consistency_loss": consistency,
+            "reward_loss": losses.prediction_loss(
+                model.bins, model.reward(z[:-1], actions), rewards, rewarded
+            ),
             "value_loss": losses.prediction_loss(model.bins, q.unflatten(1, valid.shape), td_targets, valid),
             "q": td_targets.mean(),
         }
         if model.termination is not None:
             logits = model.termination(z[1:]).squeeze(-1)
             terms["termination_loss"] = (valid * binary_cross_entropy(logits, terminated)).mean()
+        if model.force is not None:
+            force = batch.extras[PEAK_FORCE][:, :horizon].T / self.hyper["soft_force_n"]
+            terms["force_loss"] = losses.force_loss(model.force(z[:-1], actions).squeeze(-1), force, valid)
+        if "dyna" in draws:
+            terms["dyna_loss"] = self.dyna_loss(first.detach(), draws["dyna"])
+        if self.settings.encoder_cloning_weight:
+            terms["encoder_cloning_loss"] = self._cloning(batch, first)
         return terms, z
 
     @staged
     def train_model(self, batch: Batch, draws: Draws) -> Metrics:
         model, (terms, latents) = self.policy.model, self.model_losses(batch, draws)
-        total = (
-            self.hyper["consistency"] * terms["consistency_loss"]
-            + REWARD_WEIGHT * terms["reward_loss"]
-            + VALUE_WEIGHT * terms["value_loss"]
-            + terms.get("termination_loss", 0)
-        )
+        weights = {
+            "consistency_loss": self.hyper["consistency"],
+            "encoder_cloning_loss": self.hyper["encoder_cloning"],
+            **dict.fromkeys(("reward_loss", "value_loss", "dyna_loss", "force_loss"), HEAD_WEIGHT),
+        }
+        total = torch.stack([weights.get(name, 1) * x for name, x in terms.items() if name != "q"]).sum()
         shares = [self.hyper["encoder_rate_share"] for _ in model.encoder.parameters()]
         self.model_adam.minimise(total, shares)
+        if self.settings.unit_weights:
+            project_weights(model)
         polyak_update(self.target, model.Q, self.hyper["target_rate"])
         return terms | {"latents": latents, "refused_updates": self.model_adam.refused}
 
@@ -195,10 +272,18 @@ class Tdmpc2(Agent):
         )
         low, high = percentiles(q[0])
         update_average(self.value_scale, (high - low).clamp(min=1))
-        loss = losses.policy_loss(q, -action.shape[-1] * log_density, self.value_scale, self.hyper["entropy"])
+        loss = losses.policy_loss(
+            self.hyper["value"] * q, -action.shape[-1] * log_density, self.value_scale, self.hyper["entropy"]
+        )
         rho, actions = losses.step_weights(z), batch.actions[:, :horizon].transpose(0, 1)
         cloning = losses.cloning_loss(mode[:-1], actions, rho[:-1] * batch.is_expert[:, :horizon].T)
         loss = loss + self.hyper["cloning"] * rho.mean() * cloning
+        if self.settings.imitation_weight:
+            imitation = losses.cloning_loss(mode[:-1], actions, rho[:-1] * batch.valid[:, :horizon].T)
+            loss = loss + self.hyper["imitation"] * rho.mean() * imitation / action.shape[-1]
+        if model.force is not None:
+            # The prior acts alone when there is no time to plan.
+            loss = loss + (rho * model.excess_force(z, action)).mean()
         self.prior_adam.minimise(loss)
         return {"actor_loss": loss, "cloning_loss": cloning, "entropy": -log_density.mean()}
 
@@ -227,11 +312,25 @@ class Tdmpc2(Agent):
     @torch.enable_grad()
     def _clone(self, batch: Batch) -> Metrics:
         """MoDem's first phase. It is over in less time than its compile would take."""
-        model, action = self.policy.model, batch.actions[:, 0]
-        mode = model.pi(self.encode(batch, 0, 0)[0], torch.zeros_like(action)).mode
-        loss = losses.cloning_loss(mode, action, batch.is_expert[:, 0])
-        self.cloning_adam.minimise(loss)
-        return {"cloning_loss": loss.detach(), "refused_updates": self.cloning_adam.refused.clone()}
+        first, terms = self.first_latent(batch)
+        terms["cloning_loss"] = self._cloning(batch, first)
+        self.cloning_adam.minimise(torch.stack(list(terms.values())).sum())
+        return {name: x.detach() for name, x in terms.items()} | {
+            "refused_updates": self.cloning_adam.refused.clone()
+        }
+
+    def _cloning(self, batch: Batch, first: Tensor) -> Tensor:
+        action = batch.actions[:, 0]
+        mode = self.policy.model.pi(first, torch.zeros_like(action)).mode
+        return losses.cloning_loss(mode, action, batch.is_expert[:, 0])
+
+    def _images(self, batch: Batch, first: int, last: int) -> dict[str, Tensor]:
+        return {
+            key: x[:, first : last + self.settings.frames]
+            if self._by_frame
+            else x[:, first : last + 1].flatten(0, 1)
+            for key, x in batch.images.items()
+        }
 
     def _two_critics(self) -> list[Tensor]:
         return [self.rng.subset(2, of=self.settings.critics)] if self.settings.critics > 2 else []

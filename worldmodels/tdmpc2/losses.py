@@ -3,11 +3,13 @@
 import torch
 from torch import Tensor
 
+from robotrl.agents.in_sample import expectile_loss
 from robotrl.agents.returns import n_step_return
 from robotrl_worldmodels.parts import masked_mean
 from robotrl_worldmodels.two_hot import TwoHot
 
 RHO = 0.5  # the weight of each predicted step against the one before
+FORCE_EXPECTILE, LARGEST_FORCE = 0.9, 4.0
 
 
 def step_weights(like: Tensor) -> Tensor:
@@ -42,6 +44,12 @@ def consistency_loss(predicted: Tensor, encoded: Tensor, valid: Tensor) -> Tenso
 def prediction_loss(bins: TwoHot, logits: Tensor, targets: Tensor, valid: Tensor) -> Tensor:
     """mean_t rho^t CE(logits_t, twohot(target_t)), the model objective's reward and value prediction."""
     return (step_weights(valid) * valid * bins.loss(logits, targets)).mean()
+
+
+def force_loss(predicted: Tensor, force: Tensor, valid: Tensor) -> Tensor:
+    """An upper expectile of the peak force, in soft limits. A rare hard impact counts only as a firm one."""
+    errors = expectile_loss(force.clamp(max=LARGEST_FORCE) - predicted, FORCE_EXPECTILE)
+    return (step_weights(valid) * valid * errors).mean()
 
 
 def policy_loss(q: Tensor, entropy: Tensor, scale: Tensor, entropy_weight: Tensor | float) -> Tensor:

@@ -10,10 +10,12 @@ from torch import Tensor, nn
 
 from robotrl.core.specs import TaskSpec
 from robotrl.nn.encoders.keypoints import KeypointEncoder
+from robotrl.nn.encoders.spatial import SpatialEncoder
 from robotrl.nn.images import ImageEncoder
 from robotrl.nn.networks import LAYER_NORM_EPSILON, Head, StackedHead, StackedLinear
 from robotrl.nn.normaliser import Normaliser
 from robotrl.nn.quantiser import Quantiser
+from robotrl_worldmodels.tdmpc2.losses import consistency_loss
 from robotrl_worldmodels.tdmpc2.settings import SIMPLEX, Tdmpc2Architecture
 from robotrl_worldmodels.two_hot import TwoHot
 
@@ -22,6 +24,8 @@ BIN_LIMIT = 10.0
 INITIAL_STD = 0.02
 # Most steps end nothing, and a planner that believed otherwise would ignore all later rewards.
 INITIAL_TERMINATION_LOGIT = -5.0
+# So large that a plan over the soft limit wins only where all plans are.
+FORCE_CHARGE = 1e3
 
 
 def activate(x: Tensor, activation: str) -> Tensor:
@@ -97,20 +101,27 @@ class Encoder(nn.Module):
         self.activation, self.vector_size = architecture.activation, spec.vector_size("policy")
         self.normaliser = Normaliser(self.vector_size)
         self.vectors = _linear(self.vector_size, architecture.encoder_width) if self.vector_size else None
-        kind = KeypointEncoder if architecture.keypoints else ImageEncoder
+        points = SpatialEncoder if architecture.moving_scene else KeypointEncoder
+        kind = points if architecture.keypoints else ImageEncoder
         self.images = kind(spec, architecture.convolutions, architecture.frames)
         # Keypoints are like a state, and get a hidden layer as one does.
         pointed = architecture.keypoints and self.images.size
         self.points = _linear(self.images.size, architecture.encoder_width) if pointed else None
-        features = architecture.encoder_width if pointed else self.images.size
+        self.keys = self.images.keys
+        self.picture_size = features = architecture.encoder_width if pointed else self.images.size
         features += architecture.encoder_width if self.vector_size else 0
         self.head = _linear(features, architecture.latent, kind=Head)
         self.simplices = SimNorm(architecture.latent)
 
     def forward(self, vector: Tensor, images: Mapping[str, Tensor]) -> Tensor:
-        features = self.images(images)
-        if self.points is not None:
-            features = [activate(self.points(torch.cat(features, dim=-1)), self.activation)]
+        return self.join(vector, self.pictures(images) if self.keys else None)
+
+    def pictures(self, images: Mapping[str, Tensor]) -> Tensor:
+        features = torch.cat(self.images(images), dim=-1)
+        return features if self.points is None else activate(self.points(features), self.activation)
+
+    def join(self, vector: Tensor, pictures: Tensor | None) -> Tensor:
+        features = [] if pictures is None else [pictures]
         if self.vectors is not None:
             features.append(activate(self.vectors(self.normaliser(vector)), self.activation))
         return self.simplices(self.head(torch.cat(features, dim=-1)))
@@ -125,10 +136,10 @@ class Sample(NamedTuple):
 class Prior(nn.Module):
     """The policy that proposes actions to the planner, and acts when there is no time to plan."""
 
-    def __init__(self, spec: TaskSpec, architecture: Tdmpc2Architecture) -> None:
+    def __init__(self, spec: TaskSpec, architecture: Tdmpc2Architecture, latent: int) -> None:
         super().__init__()
         size = 2 * spec.action_size
-        self.network = Network(architecture.latent, architecture.hidden, size, architecture.activation)
+        self.network = Network(latent, architecture.hidden, size, architecture.activation)
         self.quantise = Quantiser(spec.action)
 
     def forward(self, z: Tensor, noise: Tensor) -> Sample:
@@ -146,21 +157,50 @@ class WorldModel(nn.Module):
 
     def __init__(self, spec: TaskSpec, architecture: Tdmpc2Architecture) -> None:
         super().__init__()
-        latent, hidden, activation = architecture.latent, architecture.hidden, architecture.activation
-        inputs = latent + spec.action_size
-        self.encoder = Encoder(spec, architecture)
-        self.dynamics = nn.Sequential(Network(inputs, hidden, latent, activation), SimNorm(latent))
+        self.latent_size = latent = self.latent_parts(spec, architecture)
+        inputs, hidden, activation = latent + spec.action_size, architecture.hidden, architecture.activation
         self.reward = Network(inputs, hidden, architecture.bins, activation, head_std=0)
         self.Q = Critics(inputs, architecture)
         self.termination = None
         if architecture.termination:
             self.termination = Network(latent, [max(1, hidden[0] // 2)], 1, activation)
             nn.init.constant_(self.termination.head.bias, INITIAL_TERMINATION_LOGIT)
-        self.pi = Prior(spec, architecture)
+        self.pi = Prior(spec, architecture, latent)
         self.bins = TwoHot(architecture.bins, BIN_LIMIT, raw=False)
+        # The peak force of a step, in soft limits. It is fitted to lean high.
+        self.force = (
+            Network(inputs, hidden[:1], 1, activation, head_std=0) if architecture.soft_force_n else None
+        )
+
+    def latent_parts(self, spec: TaskSpec, architecture: Tdmpc2Architecture) -> int:
+        """Makes the encoder and the dynamics, and gives the latent's size."""
+        latent = architecture.latent
+        self.encoder = Encoder(spec, architecture)
+        network = Network(latent + spec.action_size, architecture.hidden, latent, architecture.activation)
+        self.dynamics = nn.Sequential(network, SimNorm(latent))
+        return latent
 
     def encode(self, vector: Tensor, images: Mapping[str, Tensor]) -> Tensor:
         return self.encoder(vector, images)
 
     def next(self, z: Tensor, action: Tensor) -> Tensor:
         return self.dynamics(torch.cat([z, action], dim=-1))
+
+    def roll_out(
+        self, first: Tensor, actions: Tensor, encoded: Tensor, valid: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The latents that the heads learn from, `first` among them, and the consistency loss."""
+        rollout = [first]
+        for action in actions.unbind():
+            rollout.append(self.next(rollout[-1], action))
+        z = torch.stack(rollout)
+        return z, consistency_loss(z[1:], encoded, valid)
+
+    def excess_force(self, z: Tensor, action: Tensor) -> Tensor:
+        """By how many soft limits the step is predicted to pass that limit."""
+        assert self.force is not None
+        return (self.force(z, action).squeeze(-1) - 1).relu()
+
+    def force_charge(self, z: Tensor, action: Tensor) -> Tensor | float:
+        """For a planner."""
+        return 0.0 if self.force is None else FORCE_CHARGE * self.excess_force(z, action)

@@ -15,6 +15,8 @@ from robotrl.nn.images import push_frames
 from robotrl.policies.protocols import Policy, State
 from robotrl_worldmodels.deadline import Deadline
 from robotrl_worldmodels.mppi import Mppi
+from robotrl_worldmodels.tdmpc2.ensemble import EnsembleModel
+from robotrl_worldmodels.tdmpc2.goal import GoalPolicy
 from robotrl_worldmodels.tdmpc2.model import WorldModel
 from robotrl_worldmodels.tdmpc2.settings import Tdmpc2Architecture
 
@@ -31,14 +33,20 @@ class Rollout:
     policy: "Tdmpc2Policy"
     noise: Tensor  # for the prior's action at the horizon
     members: Tensor | None = None  # the two critics that judge it
+    optimism: Tensor | None = None  # the pay for disagreement
 
     def advance(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         model, hyper = self.policy.model, self.policy.hyper
         executed = model.pi.quantise(action)
-        next_state, cont = model.next(state, executed), hyper["discount"]
+        cont, extra = hyper["discount"], -model.force_charge(state, executed)
+        if isinstance(model, EnsembleModel) and self.optimism is not None:
+            next_state, disagreement = model.next_and_disagreement(state, executed)
+            extra = extra + self.optimism * disagreement
+        else:
+            next_state = model.next(state, executed)
         if model.termination is not None:
             cont = cont * (model.termination(next_state).squeeze(-1) <= 0)
-        reward = self._penalised(model.bins.decode(model.reward(state, executed)), state, executed)
+        reward = self._penalised(model.bins.decode(model.reward(state, executed)), state, executed) + extra
         if self.policy.architecture.prior_penalty:
             mode = model.pi(state, torch.zeros_like(action)).mode
             reward = reward - hyper["prior_penalty"] * (action - mode).square().sum(-1)
@@ -68,18 +76,26 @@ class Tdmpc2Policy(Policy):
         super().__init__(spec, architecture)
         given = architecture.discount
         discount = default_discount(spec, spans=5, most=0.995) if given is None else given
-        self.model = WorldModel(spec, architecture)
+        self.model = (EnsembleModel if architecture.ensemble else WorldModel)(spec, architecture)
         self.hyper = HyperParams(
             discount=discount,
             temperature=architecture.temperature,
             min_std=architecture.min_std,
             penalty=architecture.uncertainty_penalty,
+            optimism=architecture.optimism,
             prior_penalty=architecture.prior_penalty,
         )
         self.register_buffer("phase", torch.tensor(UNIFORM))
         self.deadline = Deadline()
         self._out_of_time = False
         self.use_stages(compiled=False)
+
+    def toward(self, pictures: Mapping[str, Array]) -> Policy:
+        if not (isinstance(self.model, EnsembleModel) and self.spec.cameras):
+            return super().toward(pictures)
+        policy = GoalPolicy(self, self.model)
+        policy.aim(pictures)
+        return policy
 
     def use_stages(self, compiled: bool) -> None:
         self.begin_stage = Stage(self, self._begin, compiled)
@@ -98,6 +114,15 @@ class Tdmpc2Policy(Policy):
         plan = np.zeros((envs, self.architecture.horizon, self.spec.action_size), np.float32)
         return {"plan": plan, "filled": np.zeros(envs, bool)}
 
+    def with_frames(self, observation: Observation, state: State) -> State:
+        """The part of the next state that holds each camera's last frames."""
+        filled, depth = state["filled"], self.architecture.frames
+        return {"filled": np.ones_like(filled)} | {
+            name: push_frames(state.get(name), observation[camera.key], filled, depth)
+            for camera in self.spec.cameras
+            for name in [f"frames/{camera.key}"]
+        }
+
     def step(
         self,
         observation: Observation,
@@ -108,13 +133,7 @@ class Tdmpc2Policy(Policy):
         rng: np.random.Generator,
     ) -> tuple[Array, State]:
         started, envs, phase = self.deadline.clock(), len(executed), int(self.phase)
-        depth = self.architecture.frames
-        stacks = {
-            c.key: push_frames(state.get(f"frames/{c.key}"), observation[c.key], state["filled"], depth)
-            for c in self.spec.cameras
-        }
-        next_state = {f"frames/{key}": stack for key, stack in stacks.items()}
-        next_state |= {"plan": state["plan"].copy(), "filled": np.ones(envs, bool)}
+        next_state = self.with_frames(observation, state) | {"plan": state["plan"].copy()}
         if explore and phase == UNIFORM:
             return rng.uniform(-1, 1, executed.shape).astype(np.float32), next_state
         vectors = policy_vector(self.spec, observation, envs)
@@ -122,12 +141,10 @@ class Tdmpc2Policy(Policy):
         iterations = self.architecture.iterations if phase == PLANNING else 0
         for env in range(envs):
             due = None if self.time_limit_s is None else started + self.time_limit_s * (env + 1) / envs
-            images = {key: stack[env : env + 1] for key, stack in stacks.items()}
-            actions[env], noise, next_state["plan"][env], planned[env] = self._search(
-                vectors[env : env + 1], images, state["plan"][env], iterations, due, rng
+            images = {c.key: next_state[f"frames/{c.key}"][env : env + 1] for c in self.spec.cameras}
+            actions[env], next_state["plan"][env], planned[env] = self._search(
+                vectors[env : env + 1], images, state["plan"][env], iterations, due, rng, explore
             )
-            if explore:
-                actions[env] += noise * rng.standard_normal(len(actions[env]), np.float32)
         if iterations:
             next_state["planned"] = planned / iterations
             self._out_of_time = bool(self.time_limit_s) and not planned.any()
@@ -141,8 +158,9 @@ class Tdmpc2Policy(Policy):
         iterations: int,
         due: float | None,
         rng: np.random.Generator,
-    ) -> tuple[Array, Array | float, Array, int]:
-        """The action, the scale of its exploration noise, the next warm start, and the iterations run."""
+        explore: bool = False,
+    ) -> tuple[Array, Array, int]:
+        """The action, the next warm start, and the iterations run."""
         shape, size = self.architecture, self.spec.action_size
 
         def normal(*sides: int) -> Tensor:
@@ -151,20 +169,31 @@ class Tdmpc2Policy(Policy):
         frames = {key: self._tensor(stack) for key, stack in images.items()}
         noise = normal(shape.horizon, shape.prior_samples)
         begun = plan = self.begin_stage(self._tensor(vector), frames, self._tensor(previous), noise)
-        done = 0
+        done, optimism = 0, self.hyper["optimism"] * explore if shape.optimism else None
         for _ in self.deadline.iterations(iterations, due):
-            members = [self._tensor(rng.permutation(shape.critics)[:2])] if shape.critics > 2 else []
+            members = self._tensor(rng.permutation(shape.critics)[:2]) if shape.critics > 2 else None
             draws = normal(shape.horizon, shape.samples), normal(shape.samples + shape.prior_samples)
             plan = self.refine_stage(
-                begun["latent"], begun["proposals"], plan["mean"], plan["std"], *draws, *members
+                begun["latent"], begun["proposals"], plan["mean"], plan["std"], *draws, members, optimism
             )
             # Reading the result also waits for a GPU, so the iteration's time includes its work.
             weights, done = plan["weights"].cpu().numpy(), done + 1
-        if not done:
-            return begun["action"].cpu().numpy()[0], CLONED_NOISE, begun["mean"].cpu().numpy(), 0
-        elite = int(np.argmax(np.log(weights + 1e-30) + rng.gumbel(size=len(weights))))
-        first_actions, std, mean = (plan[name].cpu().numpy() for name in ("first_actions", "std", "mean"))
-        return first_actions[elite], std[0], mean, done
+        action, std = begun["action"].cpu().numpy()[0], CLONED_NOISE
+        if done:
+            elite = int(np.argmax(np.log(weights + 1e-30) + rng.gumbel(size=len(weights))))
+            action, std = plan["first_actions"].cpu().numpy()[elite], plan["std"].cpu().numpy()[0]
+        if explore:
+            noisy = (action + std * rng.standard_normal(size, np.float32)).clip(-1, 1)
+            action = action if self._presses(begun["latent"], noisy) else noisy
+        return action, plan["mean"].cpu().numpy(), done
+
+    @torch.no_grad()
+    def _presses(self, latent: Tensor, action: Array) -> bool:
+        """Exploration must not undo what the search did to stay under the soft limit."""
+        model = self.model
+        return bool(
+            model.force and model.excess_force(latent, model.pi.quantise(self._tensor(action[None]))) > 0
+        )
 
     def _warm_up(self) -> None:
         """Compiles what is to be compiled, and then times an iteration."""
@@ -207,7 +236,8 @@ class Tdmpc2Policy(Policy):
         std: Tensor,
         noise: Tensor,
         last_noise: Tensor,
-        members: Tensor | None = None,
+        members: Tensor | None,
+        optimism: Tensor | None,
     ) -> dict[str, Tensor]:
-        model = Rollout(self, last_noise, members)
+        model = Rollout(self, last_noise, members, optimism)
         return self._planner().refine(model, latent, mean, std, noise, proposals)._asdict()

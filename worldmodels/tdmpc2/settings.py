@@ -5,6 +5,7 @@ from typing import Annotated, ClassVar, Literal
 
 import msgspec
 
+from robotrl.agents.goal_prediction import POSITIONS
 from robotrl.agents.protocols import Agent, RunContext, Setup
 from robotrl.agents.settings import Few
 from robotrl.config.settings import Count, Fraction, NonNegative, Positive, PositiveCount
@@ -12,7 +13,15 @@ from robotrl.core.batch import BatchSize
 from robotrl.core.errors import UserError
 from robotrl.nn.images import Convolution
 from robotrl.policies.composed import Width
-from robotrl_worldmodels.options import Bins, Preset, WorldModelSettings, check_shape
+from robotrl_worldmodels.options import (
+    Bins,
+    Members,
+    Preset,
+    SharedArchitecture,
+    WorldModelSettings,
+    check_ensemble,
+    check_shape,
+)
 
 Candidates = Annotated[int, msgspec.Meta(ge=1, le=65_536)]
 SIMPLEX = 8  # the latent is cut into groups of this many, and each sums to one
@@ -46,10 +55,15 @@ PRESETS: dict[str, Preset] = {
         "shift_pixels": 3,
     },
 }
+GENERAL_KEYPOINTS: Preset = {"moving_scene": True, "convolutions": ((16, 4, 2),), "inverse_weight": 0.1}
+# An early model would lead the planner away from a clone that works.
+FROM_AN_OPERATOR: Preset = {"prior_penalty": 0.1, "skip_hesitation": True}
+# The arm's own readings show its motion, so one frame is enough.
+FROM_CAMERAS: Preset = {"encoder_cloning_weight": 0.1, "frames": 1, "inverse_weight": 0.0}
 
 
 @dataclass(frozen=True)
-class Tdmpc2Networks:
+class Tdmpc2Networks(SharedArchitecture):
     # The widths of each network's hidden layers.
     hidden: tuple[Width, ...] = (128, 128)
     # The width of the encoder's hidden layer.
@@ -66,10 +80,12 @@ class Tdmpc2Networks:
     termination: bool = True
     # The image encoder's layers, each as [channels, kernel, stride].
     convolutions: tuple[Convolution, ...] = ((8, 4, 2),)
-    # Whether images are read as keypoints, which suits a fixed camera, or as feature maps.
+    # Whether images are read as keypoints, or as feature maps.
     keypoints: bool = True
     # Frames of each camera in an observation.
     frames: Annotated[int, msgspec.Meta(ge=1, le=16)] = 3
+    # Above 0, this many models predict the observation itself, with each camera as colour keypoints.
+    ensemble: Members = 0
 
 
 @dataclass(frozen=True)
@@ -96,9 +112,12 @@ class Tdmpc2Architecture(Tdmpc2Networks):
     uncertainty_penalty: NonNegative = 0.0
     # The charge on a planned action's squared distance from the prior's, in units of reward.
     prior_penalty: NonNegative = 0.0
+    # While it explores, the pay for a step with the ensemble's usual disagreement, in units of reward.
+    optimism: NonNegative = 0.0
 
     def __post_init__(self) -> None:
         check_shape(self.hidden, self.bins)
+        check_ensemble(self.ensemble, needed=bool(self.optimism))
         if self.latent % SIMPLEX:
             raise UserError(f"agent.latent={self.latent} must be a multiple of {SIMPLEX}, such as 64.")
         if self.elites > self.samples + self.prior_samples:
@@ -132,6 +151,22 @@ class Tdmpc2Settings(Tdmpc2Architecture, WorldModelSettings):
     consistency_weight: NonNegative = 20.0
     # The weight of the policy's entropy in its loss.
     entropy_weight: NonNegative = 1e-4
+    # TD-M(PC)²: the weight of imitating the planner's replayed actions, in the prior's loss.
+    imitation_weight: NonNegative = 0.0
+    # The weight of the critics' values in that loss. With 0 the prior only imitates, as in BMPC.
+    value_weight: NonNegative = 1.0
+    # Dyna: the critics also learn from a step that the model imagines from each replayed one.
+    dyna: bool = False
+    # After each update, each hidden unit's weights are scaled to length 1 (SimbaV2, XQC).
+    unit_weights: bool = False
+    # The weight of telling the last action from the pictures, which draws keypoints to what the robot moves.
+    inverse_weight: NonNegative = 0.0
+    # The image encoder learns to predict how much this observation will change until the episode succeeds.
+    predict_goal: str | None = None
+    # The weight of cloning in the loss that trains the encoder.
+    encoder_cloning_weight: NonNegative = 0.0
+    # Do not clone steps with a zero action, or the first three steps of a takeover.
+    skip_hesitation: bool = False
     # The largest random shift of a training image, in pixels.
     shift_pixels: Annotated[int, msgspec.Meta(ge=0, le=64)] = 0
     # FOWM: values and the prior learn only from the actions in the data, as in IQL.
@@ -142,14 +177,35 @@ class Tdmpc2Settings(Tdmpc2Architecture, WorldModelSettings):
     sharpness: NonNegative = 1.5
 
     OFFLINE: ClassVar[Preset] = {"in_sample": True, "uncertainty_penalty": 1.0, "prior_penalty": 1.0}
+    AT_PLAY: ClassVar[Preset] = {"ensemble": 4, "optimism": 0.1, "discount": 0.95, "batch_size": 64}
     PRESETS = PRESETS
     PAPER_STEP_COST = 2e10
-    FIXED = (*(f.name for f in fields(Tdmpc2Networks)), "size", "normalise_observations", "in_sample")
+    FIXED = (
+        *(f.name for f in fields(Tdmpc2Networks)),
+        "size",
+        "normalise_observations",
+        "in_sample",
+        "predict_goal",
+    )
 
     def defaults(self, context: RunContext) -> Preset:
-        return super().defaults(context) | ({} if context.online else self.OFFLINE)
+        values, spec = super().defaults(context), context.spec
+        seen = [entry.key for entry in spec.vectors("policy")]
+        if context.has_prior_data and context.online and spec.senses_force:
+            values |= FROM_AN_OPERATOR
+        if self.ensemble or context.explores:
+            values |= {"consistency_weight": 1.0, "frames": 1 if seen else 2, "batch_size": 64}
+        elif spec.cameras:
+            if self.keypoints and values["size"] == "small" and len(self.convolutions) == 1:
+                values |= GENERAL_KEYPOINTS
+            position = next((key for key in POSITIONS if key in seen), None)
+            if context.has_prior_data and context.online and position:
+                values |= FROM_CAMERAS | {"predict_goal": position}
+        values |= {"dyna": True} if context.after_play else {}
+        return values if context.online else values | self.OFFLINE
 
     def build(self, setup: Setup) -> Agent:
         from robotrl_worldmodels.tdmpc2.agent import Tdmpc2
 
+        check_ensemble(self.ensemble, needed=setup.explores)
         return Tdmpc2(self, setup)

@@ -64,10 +64,14 @@ class KeypointEncoder(ImageEncoder):
             self.mean[index].lerp_(moments.mean(0), rate)
             self.variance[index].lerp_((moments - self.mean[index]).square().mean(0), rate)
 
-    def _moments(self, index: int, frames: Tensor) -> Tensor:
+    def energy(self, index: int, frames: Tensor) -> Tensor:
+        """How strongly each channel responds at each place, as (count, height, width, channels)."""
         network = self.networks[index]
-        foreground = (frames.flatten(0, 1) - network.get_buffer("background")) * (CONTRAST / 255)
-        energy = network(foreground.permute(0, 3, 1, 2)).permute(0, 2, 3, 1).square()
+        foreground = (frames - network.get_buffer("background")) * (CONTRAST / 255)
+        return network(foreground.permute(0, 3, 1, 2)).permute(0, 2, 3, 1).square()
+
+    def _moments(self, index: int, frames: Tensor) -> Tensor:
+        energy = self.energy(index, frames.flatten(0, 1))
         y, x = (torch.linspace(-1, 1, side, device=energy.device)[:, None] for side in energy.shape[1:3])
         # Along each row first, which leaves little for the sums down the columns.
         rows, rows_x, rows_xx = ((energy * weight).sum(2) for weight in (1, x, x * x))

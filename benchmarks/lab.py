@@ -36,6 +36,7 @@ VARIANTS = {
     "recovery": ["agent.force_method=recovery"],
     "ibrl": ["agent.ibrl=true"],
     "actor_dropout": ["agent.actor_dropout=0.5"],
+    "tdmpc2": ["agent=tdmpc2"],
     "chunks": ["agent.sequence=4"],
     **WITHOUT,
 }
@@ -68,7 +69,7 @@ def measure(task: str, variant: str, seed: int, runs: Path, extra: list[str]) ->
         evaluation = robotrl("eval", run, "--episodes", 100, "--seed", seed, "classifier=null")
         return {"training": robotrl("data", "info", run), "evaluation": evaluation}
 
-    if (task, variant) == ("peg_insert", "default"):
+    if task == "peg_insert" and variant in ("default", "tdmpc2"):
         if not (early := run.with_suffix(".json")).exists():
             robotrl("train", *training, f"steps={EARLY_STEPS}")
             early.write_text(json.dumps(scored()))

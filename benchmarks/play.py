@@ -19,7 +19,7 @@ from robotrl.policies.folder import read_policy
 from robotrl_controllers.poses import Pose
 
 TASK = ("task=push_cube", "task.pixels=true")
-PLAY_STEPS = 10_000  # with their resets, under 20 robot minutes
+PLAY_STEPS = 8500  # with their resets, under 20 robot minutes
 NEAR_M = 0.03
 DEMONSTRATIONS, TASK_STEPS, SCORED_EVERY = 5, 4000, 1000
 

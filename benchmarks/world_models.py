@@ -21,7 +21,7 @@ FOUR_TASKS = ("cartpole-swingup", "cup-catch", "reacher-easy", "walker-walk")
 EXPERIMENTS = {
     "dmc_tdmpc2": (FOUR_TASKS, (100, 101)),
     "dmc_dreamer": (FOUR_TASKS, (100, 101)),
-    "pixels_tdmpc2": (("cartpole-balance",), (100,)),
+    "pixels_tdmpc2": (("cup-catch", "reacher-easy"), (100,)),
     "pixels_dreamer": (("cartpole-balance",), (100,)),
     "pick_cube_tdmpc2": (("pick_cube",), (101,)),
 }

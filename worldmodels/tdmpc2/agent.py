@@ -6,6 +6,7 @@ import math
 import torch
 from torch import Tensor, nn
 
+from robotrl.agents.force_cost import force_cost
 from robotrl.agents.in_sample import advantage_weights, expectile_loss
 from robotrl.agents.protocols import Agent, Schedule, Setup
 from robotrl.compile.stages import HyperParams, UpdateRng, staged
@@ -31,6 +32,7 @@ from robotrl_worldmodels.tdmpc2.policy import CLONED, PLANNING, Tdmpc2Policy
 from robotrl_worldmodels.tdmpc2.settings import Tdmpc2Architecture, Tdmpc2Settings
 
 HEAD_WEIGHT = 0.1
+PLAY_FORCE_COST = 3.0
 DYNA_WEIGHT, DYNA_NOISE = 0.25, 0.3
 CLIP_NORM = 20.0
 _IN_SAMPLE_ENTROPY = math.log(0.1) + 0.5 * math.log(2 * math.pi)  # of a deviation of 0.1, less the noise's
@@ -175,6 +177,10 @@ class Tdmpc2(Agent):
         if self._explores:
             assert isinstance(model, EnsembleModel)
             rewards, extras = model.interest(z, actions, encoded.flatten(0, 1)), {UNREWARDED: 0 * batch.valid}
+            if model.force is not None:
+                # The planner sees a few steps ahead, and would still steer toward where it must then stop.
+                cost = force_cost(batch.extras[PEAK_FORCE], self.hyper["soft_force_n"])
+                rewards = rewards - PLAY_FORCE_COST * cost.T.flatten()
         else:
             rewards, extras = model.bins.decode(model.reward(z, actions)), {}
         rewards = batch.rewards.lerp(rewards.view(len(encoded), -1).T * batch.valid, batch.extras[UNREWARDED])

@@ -14,14 +14,16 @@ from robotrl.nn.networks import EnsembleMlp
 from robotrl.nn.normaliser import Normaliser
 from robotrl_worldmodels.parts import masked_mean, update_average, update_weighted_average
 from robotrl_worldmodels.tdmpc2.model import WorldModel
-from robotrl_worldmodels.tdmpc2.scene import Scene
+from robotrl_worldmodels.tdmpc2.scene import STILL, VISIBLE, Scene
 from robotrl_worldmodels.tdmpc2.settings import Tdmpc2Architecture
 
 KEYPOINT_GAIN = 4.0  # so that they vary about as much as the standardised numbers
 LEAST_STEP = 0.02
 # In the disagreement, of any entry against an object's place. Else play would seek whatever flickers.
 OTHER_ENTRIES = 0.003
-DISAGREEMENT_REWARD, NEARNESS_REWARD, MOVING_REWARD = 0.1, 0.05, 40.0
+OBJECT_WEIGHT = 10.0  # in the loss, since an object moves in few steps
+DISAGREEMENT_REWARD, NEARNESS_REWARD, MOVING_REWARD = 0.1, 0.07, 40.0
+MOST_FOR_MOVING = 0.5  # so that a new kind of push pays more than a fast one
 
 
 class FixedEncoder(nn.Module):
@@ -90,6 +92,19 @@ class EnsembleModel(WorldModel):
             z, changes
         ) / self.dynamics.usual_spread
 
+    def sure_next(self, z: Tensor, action: Tensor) -> Tensor:
+        """For a long plan, which would otherwise move objects by the model's errors, from afar."""
+        changes = self.dynamics.unit() * self.dynamics(z, action)
+        change, objects = changes.mean(0), self.object_places(z)
+        doubt = objects * (changes.std(0) + KEYPOINT_GAIN * STILL / 2)
+        arrived = z + change.sign() * (change.abs() - doubt).relu()
+        # Whatever else leaves the picture is seen at its middle.
+        visible = self._by_entry(z, (self.encoder.keypoints(arrived)[..., 2, :] > VISIBLE).float(), 1.0)
+        return arrived * visible.maximum(objects)
+
+    def object_places(self, z: Tensor) -> Tensor:
+        return self._by_entry(z, (self.dynamics.scene.objects() > 0.5).float(), 0.0)
+
     def roll_out(
         self, first: Tensor, actions: Tensor, encoded: Tensor, valid: Tensor
     ) -> tuple[Tensor, Tensor]:
@@ -99,6 +114,11 @@ class EnsembleModel(WorldModel):
         """
         z, true, errors = first, torch.cat([first[None], encoded]), []
         unit, known = self.dynamics.unit(), self.known(true)
+        weights = known[0]
+        if self.encoder.keys:
+            weights = weights * self._by_entry(
+                first, 1 + (OBJECT_WEIGHT - 1) * self.dynamics.scene.objects(), 1.0
+            )
         for step, (action, arrived) in enumerate(zip(actions.unbind(), encoded.unbind(), strict=True)):
             changes = self.dynamics(z, action)
             if not step:
@@ -106,7 +126,7 @@ class EnsembleModel(WorldModel):
             z = z + unit * changes
             # Not squared, since contact and occlusion give outliers.
             error = (((z - arrived) / unit).square() + 0.25).sqrt().mean(0) - 0.5
-            errors.append((error * known[0] * known[step + 1]).mean(-1))
+            errors.append((error * weights * known[step + 1]).mean(-1))
         return true, (torch.stack(errors) * valid).mean()
 
     def known(self, z: Tensor) -> Tensor:
@@ -124,7 +144,7 @@ class EnsembleModel(WorldModel):
         return (
             reward
             + NEARNESS_REWARD * scene.nearness(after)
-            + (MOVING_REWARD * scene.moved(before, after)).clamp(max=1)
+            + (MOVING_REWARD * scene.moved(before, after).sum((-2, -1))).clamp(max=MOST_FOR_MOVING)
         )
 
     def _by_entry(self, z: Tensor, of_places: Tensor, other: float) -> Tensor:

@@ -29,12 +29,14 @@ if TYPE_CHECKING:
 
 TEMPERATURE = 10.0
 LAST_STEP_WEIGHT = 4.0
+# Where no sampled plan touches an object, this keeps the arm from drifting away from them.
+NEARNESS_WEIGHT = 0.03
 
 
 @dataclass(frozen=True)
 class GoalSearch:
     horizon: int = 12
-    samples: int = 127
+    samples: int = 255
     iterations: int = 3
     elites: int = 8
 
@@ -62,7 +64,7 @@ class GoalPolicy(ShootingPolicy):
                 raise UserError(f"the model has no camera {key!r}. {choices_hint(key, keys)}")
             index = keys.index(key) if key else self._likeliest_camera(picture)
             self.goal[index] = points = self._keypoints(picture, index)
-            self.weights[index] = self.model.dynamics.scene.objects()[index] * (points[2] > VISIBLE)
+            self.weights[index] = self.model.dynamics.scene.movable()[index] * (points[2] > VISIBLE)
             (height, width), camera = picture.shape[:2], self.spec.cameras[index]
             if abs(height / width * camera.shape[1] / camera.shape[0] - 1) > 0.02:
                 raise UserError(
@@ -72,7 +74,7 @@ class GoalPolicy(ShootingPolicy):
         if not self.weights.any():
             raise UserError(
                 "the goal shows nothing that the model knows as an object. Take it with a fixed camera of "
-                "the play, with a strongly coloured object of that play in view."
+                "the play, with a strongly coloured object in view that the play has moved."
             )
 
     def prepare(self, device: torch.device, deadline_s: float | None = None, compiled: bool = False) -> None:
@@ -104,8 +106,11 @@ class GoalPolicy(ShootingPolicy):
         images = {key: torch.tensor(frames[f"frames/{key}"], device=self.goal.device) for key in keys}
         z = self.model.encode(vectors, images)
         # What is hidden now is where the model expects it.
-        expected = self.model.next(z.new_tensor(state["latent"]), z.new_tensor(executed))
-        z = z.lerp(expected, (1 - self.model.known(z)) * z.new_tensor(state["filled"][:, None]))
+        expected = self.model.sure_next(z.new_tensor(state["latent"]), z.new_tensor(executed))
+        z = z.lerp(
+            expected,
+            (1 - self.model.known(z)) * self.model.object_places(z) * z.new_tensor(state["filled"][:, None]),
+        )
         found = self.plan(z, state["plan"], started, rng)
         return found["plan"][:, 0].astype(np.float32), found | frames | {"latent": z.cpu().numpy()}
 
@@ -117,8 +122,9 @@ class GoalPolicy(ShootingPolicy):
 
     def advance(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor, float]:
         executed = self.model.pi.quantise(action)
-        arrived = self.model.next(state, executed)
-        return arrived, -self.distance(arrived) - self.model.force_charge(state, executed), 1.0
+        arrived = self.model.sure_next(state, executed)
+        near = NEARNESS_WEIGHT * self.model.dynamics.scene.nearness(self.model.encoder.keypoints(arrived))
+        return arrived, near - self.distance(arrived) - self.model.force_charge(state, executed), 1.0
 
     def value(self, state: Tensor) -> Tensor:
         return -LAST_STEP_WEIGHT * self.distance(state)

@@ -23,6 +23,8 @@ from robotrl_worldmodels.tdmpc2.settings import Tdmpc2Architecture
 # How the policy explores. It travels with the weights, so a remote actor warms up the same way.
 UNIFORM, CLONED, PLANNING = range(3)
 CLONED_NOISE = 0.2
+# With optimism, exploration also drifts, since white noise only makes an arm tremble where it is.
+DRIFT_STD, DRIFT_KEPT = 0.7, 0.85
 _TIMED_ITERATIONS = 3
 
 
@@ -112,7 +114,7 @@ class Tdmpc2Policy(Policy):
             # With no iteration run, none is timed, so a stall that has passed would go unnoticed.
             self._warm_up()
         plan = np.zeros((envs, self.architecture.horizon, self.spec.action_size), np.float32)
-        return {"plan": plan, "filled": np.zeros(envs, bool)}
+        return {"plan": plan, "filled": np.zeros(envs, bool), "drift": plan[:, 0].copy()}
 
     def with_frames(self, observation: Observation, state: State) -> State:
         """The part of the next state that holds each camera's last frames."""
@@ -133,7 +135,13 @@ class Tdmpc2Policy(Policy):
         rng: np.random.Generator,
     ) -> tuple[Array, State]:
         started, envs, phase = self.deadline.clock(), len(executed), int(self.phase)
-        next_state = self.with_frames(observation, state) | {"plan": state["plan"].copy()}
+        next_state = self.with_frames(observation, state) | {
+            "plan": state["plan"].copy(),
+            "drift": state["drift"],
+        }
+        if explore and self.architecture.optimism:
+            kick = DRIFT_STD * (1 - DRIFT_KEPT**2) ** 0.5 * rng.standard_normal(executed.shape, np.float32)
+            next_state["drift"] = DRIFT_KEPT * state["drift"] + kick
         if explore and phase == UNIFORM:
             return rng.uniform(-1, 1, executed.shape).astype(np.float32), next_state
         vectors = policy_vector(self.spec, observation, envs)
@@ -142,8 +150,9 @@ class Tdmpc2Policy(Policy):
         for env in range(envs):
             due = None if self.time_limit_s is None else started + self.time_limit_s * (env + 1) / envs
             images = {c.key: next_state[f"frames/{c.key}"][env : env + 1] for c in self.spec.cameras}
+            drift = next_state["drift"][env] if explore else None
             actions[env], next_state["plan"][env], planned[env] = self._search(
-                vectors[env : env + 1], images, state["plan"][env], iterations, due, rng, explore
+                vectors[env : env + 1], images, state["plan"][env], iterations, due, rng, drift
             )
         if iterations:
             next_state["planned"] = planned / iterations
@@ -158,9 +167,10 @@ class Tdmpc2Policy(Policy):
         iterations: int,
         due: float | None,
         rng: np.random.Generator,
-        explore: bool = False,
+        drift: Array | None = None,
     ) -> tuple[Array, Array, int]:
-        """The action, the next warm start, and the iterations run."""
+        """The action, the next warm start, and the iterations run. It explores if it is given a `drift`."""
+        explore = drift is not None
         shape, size = self.architecture, self.spec.action_size
 
         def normal(*sides: int) -> Tensor:
@@ -182,8 +192,8 @@ class Tdmpc2Policy(Policy):
         if done:
             elite = int(np.argmax(np.log(weights + 1e-30) + rng.gumbel(size=len(weights))))
             action, std = plan["first_actions"].cpu().numpy()[elite], plan["std"].cpu().numpy()[0]
-        if explore:
-            noisy = (action + std * rng.standard_normal(size, np.float32)).clip(-1, 1)
+        if drift is not None:
+            noisy = (action + drift + std * rng.standard_normal(size, np.float32)).clip(-1, 1)
             action = action if self._presses(begun["latent"], noisy) else noisy
         return action, plan["mean"].cpu().numpy(), done
 

@@ -16,6 +16,7 @@ TRUSTED_SHARE = 0.75  # of its usual size
 
 class Scene(nn.Module):
     usual: Tensor
+    mobility: Tensor
     # These are over only the steps in which a keypoint shows.
     size: Tensor
     place: Tensor
@@ -24,7 +25,7 @@ class Scene(nn.Module):
 
     def __init__(self, cameras: int) -> None:
         super().__init__()
-        shapes = {"usual": (3,), "place": (2,), "size": (), "scatter": (), "stillness": ()}
+        shapes = {"usual": (3,), "place": (2,), "size": (), "scatter": (), "stillness": (), "mobility": ()}
         for name, shape in shapes.items():
             self.register_buffer(name, torch.zeros(cameras, *shape, HUES))
 
@@ -44,16 +45,22 @@ class Scene(nn.Module):
         return (weights * areas).sum((-2, -1)) / weights.sum().clamp(min=1)
 
     def moved(self, before: Tensor, after: Tensor) -> Tensor:
-        """How far the objects went. Hiding part of one shifts its keypoint too, but changes its size."""
+        """How far each object went. Hiding part of one shifts its keypoint too, but changes its size."""
         across, down, size = (after - before).unbind(-2)
         distances = ((across.square() + down.square()).sqrt() - size.abs() - STILL / 2).relu()
-        return (self.objects() * self.trusted(before) * self.trusted(after) * distances).sum((-2, -1))
+        return self.objects() * self.trusted(before) * self.trusted(after) * distances
+
+    def movable(self) -> Tensor:
+        """(cameras, HUES), 1 for the object that play has moved most in that view, and 0 for a mark."""
+        share = self.mobility / self.mobility.amax(-1, keepdim=True).clamp(min=1e-12)
+        return self.objects() * (2.5 * share - 1).clamp(0, 1)
 
     def track(self, points: Tensor, valid: Tensor) -> None:
         """With time and the batch first. `valid` is of the steps between them."""
         places, sizes, trusted = points[..., :2, :], points[..., 2, :], self.trusted(points)
         still = (places[1:] - places[:-1]).abs().amax(-2) < STILL
         update_average(self.usual, points[0].mean(0))
+        update_average(self.mobility, self.moved(points[:-1], points[1:]).mean((0, 1)))
         update_weighted_average(self.size, sizes, sizes > VISIBLE)
         update_weighted_average(self.place, places, trusted.unsqueeze(-2))
         update_weighted_average(self.scatter, (places - self.place).abs().amax(-2), trusted)

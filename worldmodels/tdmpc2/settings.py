@@ -177,7 +177,13 @@ class Tdmpc2Settings(Tdmpc2Architecture, WorldModelSettings):
     sharpness: NonNegative = 1.5
 
     OFFLINE: ClassVar[Preset] = {"in_sample": True, "uncertainty_penalty": 1.0, "prior_penalty": 1.0}
-    AT_PLAY: ClassVar[Preset] = {"ensemble": 4, "optimism": 0.1, "discount": 0.95, "batch_size": 64}
+    AT_PLAY: ClassVar[Preset] = {
+        "ensemble": 4,
+        "optimism": 0.1,
+        "discount": 0.95,
+        "iterations": 2,
+        "update_ratio": 2.0,
+    }
     PRESETS = PRESETS
     PAPER_STEP_COST = 2e10
     FIXED = (

@@ -3,8 +3,6 @@
 import torch
 from torch import Tensor, nn
 
-from robotrl.core.batch import UNREWARDED, Batch
-
 AVERAGE_RATE = 0.01
 
 
@@ -34,12 +32,6 @@ def linear_scan(decay: Tensor, inputs: Tensor) -> Tensor:
         earlier, its_decay = (torch.cat([torch.zeros_like(x[:reach]), x[:-reach]]) for x in (inputs, decay))
         inputs, decay, reach = inputs + decay * earlier, decay * its_decay, 2 * reach
     return inputs
-
-
-def without_rewards(batch: Batch) -> Batch:
-    """For play, which must not see the task's."""
-    unrewarded = {UNREWARDED: torch.ones_like(batch.rewards)}
-    return batch._replace(rewards=torch.zeros_like(batch.rewards), extras=batch.extras | unrewarded)
 
 
 def binary_cross_entropy(logits: Tensor, target: Tensor) -> Tensor:

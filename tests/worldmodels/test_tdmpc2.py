@@ -8,6 +8,7 @@ import torch
 
 from robotrl.core.specs import ObservationSpec, TaskSpec
 from robotrl.nn.images import shifted_stacks
+from robotrl_worldmodels.tdmpc2.imagined import dyna_loss
 from robotrl_worldmodels.tdmpc2.policy import PLANNING, Rollout
 from robotrl_worldmodels.two_hot import TwoHot, symlog
 from support.agents import SPEC, build_agent, random_batch
@@ -286,13 +287,13 @@ def test_with_no_weight_on_values_the_prior_imitates_every_replayed_action():
 
 
 def test_dyna_trains_only_the_critics_on_the_models_reward_and_the_targets_value():
-    agent = build("agent.dyna=true", "agent.discount=0.5", "agent.termination=false")
+    agent = build("agent.termination=false")
     model, given = agent.policy.model, (torch.rand(32, 64), torch.randn(3, 32, 3))
     fix_values(agent.target, model.bins, [8.0, 20.0])
     losses = {}
     for value in (2.0, 4.0, 7.0):
         fix_values(model.Q, model.bins, [value, value])
-        losses[value] = agent.dyna_loss(*given)
+        losses[value] = dyna_loss(model, agent.target, *given, torch.tensor(0.5))
     assert min(losses, key=losses.get) == 0 + 0.5 * 8
     names, parameters = zip(*model.named_parameters(), strict=True)
     gradients = torch.autograd.grad(losses[7.0], parameters, allow_unused=True)

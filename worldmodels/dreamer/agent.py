@@ -29,7 +29,6 @@ from robotrl_worldmodels.parts import (
     masked_mean,
     percentiles,
     update_average,
-    without_rewards,
 )
 
 REPLAY_CRITIC_WEIGHT = 0.3
@@ -108,7 +107,8 @@ class Dreamer(Agent):
         settings, pictures, updates = self.settings, self.policy.encoder.images, self.rng.tick()
         if isinstance(pictures, KeypointEncoder):
             pictures.track(batch.images, updates)
-        steps = Sequences.of(without_rewards(batch) if self._explores else batch, pictures.keys)
+        steps = Sequences.of(batch, pictures.keys)
+        steps = steps.without_rewards() if self._explores else steps
         noise, start = self.rng.uniform((*steps.rewards.shape, settings.variables)), None
         if early := settings.burn_in:
             start = self.loops.burn_in(steps.rows(slice(early)), noise[:early])

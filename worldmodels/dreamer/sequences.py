@@ -46,6 +46,11 @@ class Sequences(NamedTuple):
         ]
         return Sequences(*parts)
 
+    def without_rewards(self) -> "Sequences":
+        """For play, which must not see the task's."""
+        signals = self.signals | {UNREWARDED: torch.ones_like(self.rewards)}
+        return self._replace(rewards=torch.zeros_like(self.rewards), signals=signals)
+
     def rewarded(self) -> Tensor:
         """1 where the reward is known. What led to a window's first observation is not."""
         return self.follows.squeeze(-1) * (1 - self.signals.get(UNREWARDED, 0))

@@ -6,7 +6,6 @@ import math
 import torch
 from torch import Tensor, nn
 
-from robotrl.agents.force_cost import force_cost
 from robotrl.agents.in_sample import advantage_weights, expectile_loss
 from robotrl.agents.protocols import Agent, Schedule, Setup
 from robotrl.compile.stages import HyperParams, UpdateRng, staged
@@ -22,18 +21,15 @@ from robotrl_worldmodels.parts import (
     masked_mean,
     percentiles,
     update_average,
-    without_rewards,
 )
-from robotrl_worldmodels.tdmpc2 import losses
+from robotrl_worldmodels.tdmpc2 import imagined, losses
 from robotrl_worldmodels.tdmpc2.ensemble import EnsembleModel
-from robotrl_worldmodels.tdmpc2.model import BIN_LIMIT, Encoder, Network
+from robotrl_worldmodels.tdmpc2.model import BIN_LIMIT, Network
 from robotrl_worldmodels.tdmpc2.pictures import PictureLosses
 from robotrl_worldmodels.tdmpc2.policy import CLONED, PLANNING, Tdmpc2Policy
 from robotrl_worldmodels.tdmpc2.settings import Tdmpc2Architecture, Tdmpc2Settings
 
 HEAD_WEIGHT = 0.1
-PLAY_FORCE_COST = 3.0
-DYNA_WEIGHT, DYNA_NOISE = 0.25, 0.3
 CLIP_NORM = 20.0
 _IN_SAMPLE_ENTROPY = math.log(0.1) + 0.5 * math.log(2 * math.pi)  # of a deviation of 0.1, less the noise's
 
@@ -111,12 +107,11 @@ class Tdmpc2(Agent):
         normaliser.observe(vectors[:, : normaliser.size], standardise=self.settings.normalise_observations)
 
     def update(self, batch: Batch) -> Metrics:
-        if isinstance(encoder := self.policy.model.encoder, Encoder) and isinstance(
-            encoder.images, KeypointEncoder
-        ):
+        encoder = self.policy.model.encoder
+        if not self.settings.ensemble and isinstance(encoder.images, KeypointEncoder):
             encoder.images.track(batch.images, self.rng.count)
         done = self.rng.tick() - self.schedule.pretrain_updates
-        batch = self.augmented(without_rewards(batch) if self._explores else batch)
+        batch = self.augmented(batch)
         if done < 0:
             self.policy.phase.fill_(CLONED)
             return self._clone(batch)
@@ -165,38 +160,15 @@ class Tdmpc2(Agent):
             return self.encode(batch, 0, 0)[0], {}
         encoder, images = self.policy.model.encoder, self._images(batch, 0, self.pictures.observations - 1)
         features = encoder.pictures(images).unflatten(0, (self.settings.batch_size, -1))
-        return encoder.join(batch.state[:, 0], features[:, 0]), self.pictures(
-            batch, features, encoder.normaliser
-        )
+        terms = self.pictures(batch, features, encoder.normaliser)
+        return encoder.join(batch.state[:, 0], features[:, 0]), terms
 
     @torch.no_grad()
     def relabelled(self, batch: Batch, encoded: Tensor) -> Batch:
-        """Play is paid for disagreement. Later, its steps get the reward that the model predicts."""
-        model, actions = self.policy.model, batch.actions.transpose(0, 1).flatten(0, 1)
-        z = torch.cat([self.encode(batch, 0, 0), encoded[:-1]]).flatten(0, 1)
-        if self._explores:
-            assert isinstance(model, EnsembleModel)
-            rewards, extras = model.interest(z, actions, encoded.flatten(0, 1)), {UNREWARDED: 0 * batch.valid}
-            if model.force is not None:
-                # The planner sees a few steps ahead, and would still steer toward where it must then stop.
-                cost = force_cost(batch.extras[PEAK_FORCE], self.hyper["soft_force_n"])
-                rewards = rewards - PLAY_FORCE_COST * cost.T.flatten()
-        else:
-            rewards, extras = model.bins.decode(model.reward(z, actions)), {}
-        rewards = batch.rewards.lerp(rewards.view(len(encoded), -1).T * batch.valid, batch.extras[UNREWARDED])
-        return batch._replace(rewards=rewards, extras=batch.extras | extras)
-
-    def dyna_loss(self, z: Tensor, noise: Tensor) -> Tensor:
-        """The critics' loss on a step that is imagined from `z`, with an action near the prior's."""
-        model = self.policy.model
-        with torch.no_grad():
-            action = model.pi.quantise((model.pi(z, noise[0]).action + DYNA_NOISE * noise[1]).clamp(-1, 1))
-            arrived = model.next(z, action)
-            value = model.bins.decode(self.target(arrived, model.pi(arrived, noise[2]).action)).amin(0)
-            if model.termination is not None:
-                value = value * (-model.termination(arrived).squeeze(-1)).sigmoid()
-            target = model.bins.decode(model.reward(z, action)) + self.policy.hyper["discount"] * value
-        return DYNA_WEIGHT * model.bins.loss(model.Q(z, action), target).mean()
+        model, z = self.policy.model, torch.cat([self.encode(batch, 0, 0), encoded])
+        if self._explores and isinstance(model, EnsembleModel):
+            return imagined.at_play(model, batch, z, self.hyper["soft_force_n"])
+        return imagined.after_play(model, batch, z)
 
     @torch.no_grad()
     def td_targets(self, batch: Batch, encoded: Tensor, draws: Draws) -> Tensor:
@@ -217,7 +189,7 @@ class Tdmpc2(Agent):
         model, horizon, dropout = self.policy.model, self.settings.horizon, self.hyper["dropout"]
         with torch.no_grad():
             encoded = self.encode(batch, 1, batch.actions.shape[1])
-        if UNREWARDED in batch.extras:
+        if self._explores or UNREWARDED in batch.extras:
             batch = self.relabelled(batch, encoded)
         td_targets = self.td_targets(batch, encoded, draws)
         actions, rewards, terminated, valid = (
@@ -246,7 +218,8 @@ class Tdmpc2(Agent):
             force = batch.extras[PEAK_FORCE][:, :horizon].T / self.hyper["soft_force_n"]
             terms["force_loss"] = losses.force_loss(model.force(z[:-1], actions).squeeze(-1), force, valid)
         if "dyna" in draws:
-            terms["dyna_loss"] = self.dyna_loss(first.detach(), draws["dyna"])
+            given = first.detach(), draws["dyna"], self.policy.hyper["discount"]
+            terms["dyna_loss"] = imagined.dyna_loss(model, self.target, *given)
         if self.settings.encoder_cloning_weight:
             terms["encoder_cloning_loss"] = self._cloning(batch, first)
         return terms, z
@@ -254,7 +227,7 @@ class Tdmpc2(Agent):
     @staged
     def train_model(self, batch: Batch, draws: Draws) -> Metrics:
         model, (terms, latents) = self.policy.model, self.model_losses(batch, draws)
-        weights = {
+        weights: dict[str, Tensor | float] = {
             "consistency_loss": self.hyper["consistency"],
             "encoder_cloning_loss": self.hyper["encoder_cloning"],
             **dict.fromkeys(("reward_loss", "value_loss", "dyna_loss", "force_loss"), HEAD_WEIGHT),

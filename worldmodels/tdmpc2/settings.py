@@ -192,6 +192,7 @@ class Tdmpc2Settings(Tdmpc2Architecture, WorldModelSettings):
         "normalise_observations",
         "in_sample",
         "predict_goal",
+        "inverse_weight",
     )
 
     def defaults(self, context: RunContext) -> Preset:

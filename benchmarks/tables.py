@@ -220,11 +220,36 @@ def world_models() -> Table:
 
 @table
 def pixels() -> Table:
-    yield ["", "return, mean ± deviation", "CPU minutes"]
-    for agent in ("tdmpc2", "dreamer"):
-        results = runs(f"world_models/pixels_{agent}-*")
-        yield [f"`{agent}`", spread(results[0]["evaluation"]), cell(results, "cpu_minutes")]
-    yield ["random actions", spread(runs("single_runs")[0]["random_cartpole_balance"]), ""]
+    yield ["task", "return, mean ± deviation", "CPU minutes", "TD-MPC, published"]
+    for task, published in (("cup-catch", 933), ("reacher-easy", 628)):
+        results = runs(f"world_models/pixels_tdmpc2-{task}-*")
+        yield [task, spread(results[0]["evaluation"]), cell(results, "cpu_minutes"), published]
+
+
+@table
+def recall() -> Table:
+    variants = sorted({path.stem.rpartition("-")[0] for path in RESULTS.glob("recall/*.json")})
+    yield ["", *(f"`{name}`" for name in variants)]
+    for title, key, form in (
+        ("right", "evaluation/success_rate", PERCENT),
+        ("CPU minutes", "cpu_minutes", ROUND),
+    ):
+        yield [title, *(cell(runs(f"recall/{name}-*"), key, form) for name in variants)]
+
+
+@table
+def goals() -> Table:
+    yield ["robot minutes of play", "stops in play", "within 3 cm", "stops in those episodes"]
+    figures = ("play/robot_minutes", TENTHS), ("play/protective_stops", "d"), ("near", PERCENT)
+    yield [cell(runs("play/goals-*"), *figure) for figure in (*figures, ("protective_stops", "d"))]
+
+
+@table
+def after_play() -> Table:
+    results = runs("play/finetuning-*")
+    yield ["steps", *(f"{int(steps):,}" for steps in results[0]["fresh"])]
+    for title, key in (("from play", "from_play"), ("a fresh start", "fresh")):
+        yield [title, *(cell(results, f"{key}/{steps}", PERCENT) for steps in results[0]["fresh"])]
 
 
 def offline(task: str, key: str, form: str) -> Table:

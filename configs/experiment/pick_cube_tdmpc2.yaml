@@ -1,5 +1,5 @@
 # Under ten robot minutes with the scripted operator, resets included. Add demos=DIR, with 5 demonstrations.
 task: pick_cube
 teleop: scripted
-agent: {name: tdmpc2, size: small, prior_penalty: 0.1}
+agent: {name: tdmpc2, size: small}
 steps: 3600

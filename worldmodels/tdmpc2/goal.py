@@ -151,4 +151,9 @@ class GoalPolicy(ShootingPolicy):
     @torch.no_grad()
     def _refine(self, state: Tensor, mean: Tensor, std: Tensor, noise: Tensor) -> dict[str, Tensor]:
         plan = self.planner().refine(self, state, mean, std, noise, mean[:, None])
-        return {"mean": plan.mean, "std": plan.std}
+        first = plan.mean[:1]
+        if self.model.force is not None:
+            # The mean of plans that pass an object on either side can hit it.
+            presses = self.model.excess_force(state, self.model.pi.quantise(first)) > 0
+            first = torch.where(presses, plan.first_actions[:1], first)
+        return {"mean": torch.cat([first, plan.mean[1:]]), "std": plan.std}

@@ -57,7 +57,7 @@ gymnasium.register("Slide-v0", Slide, max_episode_steps=10)
 
 
 class Shove(gymnasium.Env):
-    """A large blue pusher on a line, and a small red puck that sticks to it while the second entry is up."""
+    """A large blue pusher on a line, and a small red puck that moves as it is told to while action 2 is up."""
 
     action_space = spaces.Box(-1, 1, (2,), np.float32)
     observation_space = spaces.Dict(
@@ -70,8 +70,8 @@ class Shove(gymnasium.Env):
         return self._observe(), {}
 
     def step(self, action):
-        before, self.pusher = self.pusher, np.clip(self.pusher + 0.15 * action[0], -0.8, 0.8)
-        self.puck = np.clip(self.puck + (action[1] > 0.4) * (self.pusher - before), -0.8, 0.8)
+        self.pusher = np.clip(self.pusher + 0.15 * action[0], -0.8, 0.8)
+        self.puck = np.clip(self.puck + (action[1] > 0.4) * 0.15 * action[0], -0.8, 0.8)
         return self._observe(), float(self.puck), False, False, {}
 
     def _observe(self):

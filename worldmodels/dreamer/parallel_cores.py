@@ -118,7 +118,7 @@ class Ffm(ParallelCore):
         return (-self.log_rates.exp()).exp()
 
     def _input(self, token: Tensor) -> Tensor:
-        return (self.inputs(token) * self.gates(token).sigmoid()).float().unsqueeze(-2)
+        return (self.inputs(token) * self.gates(token).float().sigmoid()).unsqueeze(-2)
 
     def _parts(self, cache: Tensor) -> tuple[Tensor, Tensor]:
         real, imaginary = cache.unflatten(-1, (2, len(FFM_PERIODS), -1)).unbind(-3)

@@ -23,7 +23,7 @@ class Gate(nn.Module):
         nn.init.zeros_(self.logits.bias)
 
     def forward(self, responses: Tensor) -> Tensor:
-        return (GATE_GAIN * self.logits(self.hidden(responses).relu())).sigmoid()
+        return (GATE_GAIN * self.logits(self.hidden(responses).relu()).float()).sigmoid()
 
 
 class SpatialEncoder(KeypointEncoder):

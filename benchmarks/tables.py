@@ -83,8 +83,19 @@ def lab() -> Table:
 def lab_parts() -> Table:
     yield ["task and variant", *LAB_HEADINGS]
     for task, variant in lab_cases():
-        if variant != "default":
+        if variant not in ("default", "tdmpc2"):
             yield [f"`{task}:{variant}`", *lab_cells(runs(f"lab/{task}-{variant}-*"))]
+
+
+@table
+def lab_world_model() -> Table:
+    yield ["agent", "operator minutes", *LAB_HEADINGS]
+    for name, variant in (("rlpd", "default"), ("tdmpc2", "tdmpc2")):
+        (whole,) = runs(f"lab/peg_insert-{variant}-100")
+        for title, result in ((f"`{name}`, halfway", whole | whole["early"]), (f"`{name}`", whole)):
+            recorded = sum(result[part]["robot_minutes"] for part in ("demonstrations", "misses"))
+            minutes = recorded + result["training"]["intervened_steps"] / 600  # at 10 Hz
+            yield [title, format(minutes, TENTHS), *lab_cells([result])]
 
 
 @table
@@ -220,10 +231,13 @@ def world_models() -> Table:
 
 @table
 def pixels() -> Table:
-    yield ["task", "return, mean ± deviation", "CPU minutes", "TD-MPC, published"]
-    for task, published in (("cup-catch", 933), ("reacher-easy", 628)):
-        results = runs(f"world_models/pixels_tdmpc2-{task}-*")
-        yield [task, spread(results[0]["evaluation"]), cell(results, "cpu_minutes"), published]
+    yield ["", "task", "steps", "return, mean ± deviation", "CPU minutes"]
+    for agent, task in (("tdmpc2", "cup-catch"), ("tdmpc2", "reacher-easy"), ("dreamer", "cartpole-balance")):
+        (result,) = results = runs(f"world_models/pixels_{agent}-{task}-*")
+        steps = f"{len(result['training_returns']):,},000"
+        yield [f"`{agent}`", task, steps, spread(result["evaluation"]), cell(results, "cpu_minutes")]
+    random = spread(runs("single_runs")[0]["random_cartpole_balance"])
+    yield ["random actions", "cartpole-balance", "", random, ""]
 
 
 @table

@@ -12,12 +12,12 @@ from world_models import FOUR_TASKS, RESULTS
 COLOURS = {"tdmpc2": "#1f6fd0", "dreamer": "#e8830c"}
 PANELS = [
     *(("dmc", task, task) for task in FOUR_TASKS),
-    ("pixels", "cartpole-balance", "cartpole-balance, images"),
+    *(("pixels", task, f"{task}, images") for task in ("cup-catch", "reacher-easy")),
 ]
 
 
 def main() -> None:
-    figure = Figure(figsize=(13, 2.9), layout="constrained")
+    figure = Figure(figsize=(15, 2.9), layout="constrained")
     panels = figure.subplots(1, len(PANELS), sharey=True)
     for axes, (experiment, task, title) in zip(panels, PANELS, strict=True):
         for agent, colour in COLOURS.items():

@@ -57,7 +57,7 @@ gymnasium.register("Slide-v0", Slide, max_episode_steps=10)
 
 
 class Shove(gymnasium.Env):
-    """A large blue pusher on a line, and a small red puck that moves as it is told to while action 2 is up."""
+    """A large blue pusher on a line, and a small red puck that follows its action while the second is up."""
 
     action_space = spaces.Box(-1, 1, (2,), np.float32)
     observation_space = spaces.Dict(

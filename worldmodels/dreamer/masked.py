@@ -22,7 +22,7 @@ class Block(nn.Module):
 
     def forward(self, tokens: Tensor) -> Tensor:
         queries, keys, values = self.attention(activate(tokens)).chunk(3, -1)
-        tokens = tokens + (queries @ keys.mT * tokens.shape[-1] ** -0.5).softmax(-1) @ values
+        tokens = tokens + (queries @ keys.mT * tokens.shape[-1] ** -0.5).float().softmax(-1) @ values
         return tokens + self.mlp(tokens)
 
 

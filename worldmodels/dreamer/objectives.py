@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
+from robotrl.nn.networks import Head
 from robotrl_worldmodels.dreamer.layers import linear
 from robotrl_worldmodels.dreamer.sequences import Sequences
 from robotrl_worldmodels.parts import linear_scan
@@ -44,7 +45,7 @@ class Recollection(nn.Module):
 
     def __init__(self, deter: int, stoch: int, actions: int) -> None:
         super().__init__()
-        self.head = linear(deter, stoch + actions, scale=0)
+        self.head = linear(deter, stoch + actions, scale=0, kind=Head)
 
     def forward(self, deter: Tensor, posterior: Tensor, kl: Tensor, steps: Sequences) -> Tensor:
         """The surprises are the mean of the earlier posteriors, each weighted by its squared KL."""

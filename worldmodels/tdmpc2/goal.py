@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 
 TEMPERATURE = 10.0
 LAST_STEP_WEIGHT = 4.0
+# In soft limits. Near an edge a prediction blends a miss and a hit, and no value function keeps a plan away.
+ALLOWED_FORCE = 0.5
 # Where no sampled plan touches an object, this keeps the arm from drifting away from them.
 NEARNESS_WEIGHT = 0.03
 
@@ -124,7 +126,11 @@ class GoalPolicy(ShootingPolicy):
         executed = self.model.pi.quantise(action)
         arrived = self.model.sure_next(state, executed)
         near = NEARNESS_WEIGHT * self.model.dynamics.scene.nearness(self.model.encoder.keypoints(arrived))
-        return arrived, near - self.distance(arrived) - self.model.force_charge(state, executed), 1.0
+        return (
+            arrived,
+            near - self.distance(arrived) - self.model.force_charge(state, executed, ALLOWED_FORCE),
+            1.0,
+        )
 
     def value(self, state: Tensor) -> Tensor:
         return -LAST_STEP_WEIGHT * self.distance(state)
@@ -154,6 +160,6 @@ class GoalPolicy(ShootingPolicy):
         first = plan.mean[:1]
         if self.model.force is not None:
             # The mean of plans that pass an object on either side can hit it.
-            presses = self.model.excess_force(state, self.model.pi.quantise(first)) > 0
+            presses = self.model.excess_force(state, self.model.pi.quantise(first), ALLOWED_FORCE) > 0
             first = torch.where(presses, plan.first_actions[:1], first)
         return {"mean": torch.cat([first, plan.mean[1:]]), "std": plan.std}

@@ -196,11 +196,11 @@ class WorldModel(nn.Module):
         z = torch.stack(rollout)
         return z, consistency_loss(z[1:], encoded, valid)
 
-    def excess_force(self, z: Tensor, action: Tensor) -> Tensor:
-        """By how many soft limits the step is predicted to pass that limit."""
+    def excess_force(self, z: Tensor, action: Tensor, allowed: float = 1.0) -> Tensor:
+        """By how much the step is predicted to pass what is allowed, both in soft limits."""
         assert self.force is not None
-        return (self.force(z, action).squeeze(-1) - 1).relu()
+        return (self.force(z, action).squeeze(-1) - allowed).relu()
 
-    def force_charge(self, z: Tensor, action: Tensor) -> Tensor | float:
+    def force_charge(self, z: Tensor, action: Tensor, allowed: float = 1.0) -> Tensor | float:
         """For a planner."""
-        return 0.0 if self.force is None else FORCE_CHARGE * self.excess_force(z, action)
+        return 0.0 if self.force is None else FORCE_CHARGE * self.excess_force(z, action, allowed)

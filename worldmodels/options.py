@@ -76,9 +76,6 @@ class WorldModelSettings(AgentSettings):
 
     # What each size changes, and under "SIZE pixels" what cameras change further.
     PRESETS: ClassVar[dict[str, Preset]]
-    # What `reward=explore` changes.
-    AT_PLAY: ClassVar[Preset]
-    PLAYS = True
     # Of one decision at the paper's size, in multiplications of a large matmul.
     PAPER_STEP_COST: ClassVar[float]
 

@@ -76,8 +76,8 @@ class AgentSettings:
     LEARNS_ON_A_BASE: ClassVar[bool] = False
     # Whether it takes categorical actions. Any other agent would take a choice's number for a quantity.
     MAKES_CHOICES: ClassVar[bool] = False
-    # Whether it can learn with no reward, by seeking what its model is unsure of.
-    PLAYS: ClassVar[bool] = False
+    # The defaults that `reward=explore` changes. An agent with none cannot play.
+    AT_PLAY: ClassVar[dict[str, Any]] = {}
     update_ratio: float
 
     def defaults(self, context: RunContext) -> dict[str, Any]:

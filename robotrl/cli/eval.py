@@ -30,7 +30,7 @@ def add_policy_arguments(parser: argparse.ArgumentParser, episodes: int | None) 
         "policy", nargs="?", metavar="RUN", help="a run or a policy folder; leave it out for base= alone"
     )
     parser.add_argument(
-        "--episodes", type=positive, default=episodes, metavar="N", help="default %(default)s"
+        "--episodes", type=positive, default=episodes, metavar="N", help=f"default {episodes or 'no limit'}"
     )
     parser.add_argument("--seed", metavar="S", help="picks the starts; default 0")
     parser.add_argument("--video", metavar="FILE", help="save the first episodes as .mp4, .webm or .avi")

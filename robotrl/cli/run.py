@@ -11,7 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--goal",
         action="append",
         metavar="[CAMERA=]PICTURE",
-        help="for a run of reward=explore: plan toward this picture, or a recording's last frames",
+        help="after reward=explore: plan toward this, or a recording's last frames; one for each camera",
     )
     parser.epilog = "Runs until it is stopped, or for --episodes or steps=N."
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import cv2
 
 from robotrl.core.errors import UserError
+from robotrl.core.logging import log
 from robotrl.core.specs import Array, TaskSpec
 from robotrl.policies.folder import StoredPolicy
 from robotrl.storage.episodes import open_episodes
@@ -21,18 +22,22 @@ def toward_goal(stored: StoredPolicy, words: Sequence[str]) -> StoredPolicy:
         camera, _, name = word.partition("=") if "=" in word and not Path(word).exists() else ("", "", word)
         path = Path(name).expanduser()
         found = _last_frames(path, spec, camera) if path.is_dir() else {camera: _picture(path)}
-        if found.keys() & pictures.keys():
+        if twice := found.keys() & pictures.keys():
             raise UserError(
-                "two goals are for one camera. Name each one's camera, as in --goal side=goal.png."
+                f"two goals are for {min(twice) or 'the same camera'}. Give each its own camera, as in "
+                "--goal side=goal.png. A recording that has none counts for all cameras."
             )
         pictures |= found
-    return dataclasses.replace(stored, policy=stored.policy.toward(pictures))
+    policy = stored.policy.toward(pictures)
+    log.info(policy.summary())
+    return dataclasses.replace(stored, policy=policy)
 
 
 def _picture(path: Path) -> Array:
     picture = cv2.imread(str(path), cv2.IMREAD_COLOR) if path.is_file() else None
     if picture is None:
-        raise UserError(f"{path} is no picture. Give --goal a .png or .jpg file, or a recording's folder.")
+        fault = "is no picture" if path.exists() else "does not exist"
+        raise UserError(f"{path} {fault}. Give --goal a .png or .jpg file, or a recording's folder.")
     return picture[..., ::-1].copy()
 
 

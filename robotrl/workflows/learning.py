@@ -143,7 +143,7 @@ def _agent(
     explores = options.reward == "explore"
     after_play = not explores and options.finetune.method != "jsrl" and was_play(options.init)
     settings = sized_agent(config, spec, device, sparse, actor_budget=actor_budget, after_play=after_play)
-    if explores and not settings.PLAYS:
+    if explores and not settings.AT_PLAY:
         raise UserError(
             f"reward=explore needs a world model, which agent={config.name('agent')} lacks. "
             "Use agent=tdmpc2 or agent=dreamer."

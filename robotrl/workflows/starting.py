@@ -61,6 +61,18 @@ def _as_trained(agent: dict[str, Any]) -> dict[str, Any]:
     return {f.name: to_values(f.default) for f in fields if f.default is not dataclasses.MISSING} | agent
 
 
+def _between_play_and_task(agent: dict[str, Any]) -> dict[str, Any]:
+    """The two have other defaults, so only the networks' shape and what was chosen carry over."""
+    kind = registry.load("agent", agent["name"])
+    defaults, at_play = _as_trained({"name": agent["name"]}), to_values(kind.AT_PLAY)
+    return {
+        key: value
+        for key, value in agent.items()
+        if key in ("name", *kind.FIXED)
+        or value not in (defaults.get(key), at_play.get(key, defaults.get(key)))
+    }
+
+
 def _inherited(config: Config) -> dict[str, Any]:
     options = config.options
     if not options.init:
@@ -79,9 +91,7 @@ def _inherited(config: Config) -> dict[str, Any]:
     _, progress = read_checkpoint(init_checkpoint(options.init))
     base["agent"] = _as_trained(progress.agent)
     if progress.reward != options.reward:
-        # Play and a task suit other settings, so only the shape of the networks carries over.
-        shape = ("name", *registry.load("agent", progress.agent["name"]).FIXED)
-        base["agent"] = {key: value for key, value in base["agent"].items() if key in shape}
+        base["agent"] = _between_play_and_task(base["agent"])
     goes_on_cloning = "agent.name" in config.explicit and config.name("agent") == "bc"
     if progress.agent["name"] == "bc" and options.online and not goes_on_cloning:
         # Cloning never sees a reward, so rlpd takes over the policy, in the shape that it has.

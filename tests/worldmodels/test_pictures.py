@@ -85,7 +85,7 @@ def test_a_masked_token_shows_nothing_of_its_place_in_the_picture():
 def test_a_model_with_no_decoder_trains_and_is_checked_by_imagine(tmp_path):
     task = ("train", "agent=dreamer", "task=gym", "task.id=support.world_envs:Slide-v0", *TINY, *SMALL)
     words = ("agent.objective=r2", "agent.keypoints=true", "agent.core=ffm", "steps=20", f"run={tmp_path}")
-    assert "task.pixels=true" in refusal(*task, "task.kwargs.keys=[position]", *words)
+    assert "is for pictures" in refusal(*task, "task.kwargs.keys=[position]", *words)
     succeed(*task, "task.kwargs.keys=[top.view]", *words)
     result = succeed("imagine", tmp_path, "--episodes", 1)
     assert "reward: better" in result.out and "no video" in result.err

@@ -4,6 +4,7 @@ import copy
 import json
 
 import cv2
+import numpy as np
 import pytest
 import torch
 
@@ -67,7 +68,8 @@ def test_a_goal_picture_moves_the_puck_wherever_it_shows_the_larger_pusher(play,
 
 
 def test_a_recording_can_show_the_goal(play, tmp_path):
-    succeed("run", play, "--goal", play, "--episodes", 1, "--out", tmp_path, "compile=false")
+    said = succeed("run", play, "--goal", play, "--episodes", 1, "--out", tmp_path, "compile=false").err
+    assert "what is red" in said and "blue" not in said
     wanted, reached = ([*robotrl.open_episodes(folder)][-1].rewards[-1] for folder in (play, tmp_path))
     assert reached == pytest.approx(wanted, abs=0.15)
 
@@ -77,11 +79,12 @@ def test_a_goal_that_cannot_be_followed_is_refused(play, tmp_path):
     text.write_text("no picture")
     goals = {
         "is no picture": [text],
-        "--goal a .png": [tmp_path / "missing.png"],
+        "does not exist": [tmp_path / "missing.png"],
         "view": [f"side={good}"],
         "Crop it": [saved(tmp_path / "square.png", Shove.picture(0, 0)[:, 8:24])],
         "nothing that the model knows": [saved(tmp_path / "empty.png", Shove.picture(0, 9))],
-        "one camera": [good, "--goal", good],
+        "strongly coloured": [saved(tmp_path / "red.png", 0 * Shove.picture(0, 0) + np.uint8([220, 20, 20]))],
+        "the same camera": [good, "--goal", good],
     }
     for message, words in goals.items():
         assert message in refusal("run", play, "--episodes", 1, "--goal", *words)
@@ -89,10 +92,16 @@ def test_a_goal_that_cannot_be_followed_is_refused(play, tmp_path):
     assert "reward=explore" in refusal("run", tmp_path / "plain", "--goal", good)
 
 
+def test_imagine_checks_no_reward_of_a_model_that_has_seen_none(play, tmp_path):
+    printed = succeed("imagine", play, "--episodes", 1, "--out", tmp_path, "compile=false").out
+    assert "latent: better" in printed and "reward" not in printed
+
+
 def test_what_cannot_play_is_refused(play, tmp_path):
     new = ("train", *SHOVE, "reward=explore", f"run={tmp_path / 'new'}")
     assert "agent=tdmpc2" in refusal(*new, "agent=rlpd")
     assert "at least 2" in refusal(*new, "agent.ensemble=0")
+    assert "play lacks" in refusal(*new, "agent=dreamer", "agent.objective=repo")
     assert "rlif" in refusal(*new, "rlif=true")
     assert f"init={play}" in refusal("train", f"run={play}", "reward=task")
 
@@ -141,6 +150,9 @@ def test_fine_tuning_keeps_the_model_and_the_steps_but_no_reward_or_value(play, 
     assert torch.equal(after[kept], before[kept])
     assert all(before[name].any() and not after[name].any() for name in new)
     assert (progress.reward, progress.agent["optimism"], progress.agent["dyna"]) == ("task", 0, True)
+    assert (progress.agent["update_ratio"], progress.agent["horizon"]) == (1, 1), (
+        "only play's own settings go"
+    )
 
     batches, update = [], Tdmpc2.update
     monkeypatch.setattr(Tdmpc2, "update", lambda agent, batch: batches.append(batch) or update(agent, batch))

@@ -113,9 +113,9 @@ class DreamerSettings(DreamerArchitecture, WorldModelSettings):
     reconstruction_weight: NonNegative = 15.0
     # The weight of the policy's entropy in its loss.
     entropy_weight: NonNegative = 3e-4
-    # Further priors. Play seeks their disagreement, and any other run is charged for it (MOTO).
+    # Further priors. Play seeks their disagreement.
     ensemble: Members = 0
-    # That charge at its highest, as a share of the largest rewards.
+    # MOTO: the most that a step is charged for that disagreement, as a share of the largest rewards.
     uncertainty_penalty: NonNegative = 0.0
     # The charge on a step whose force is twice the soft limit, in units of reward.
     force_weight: NonNegative = 0.3
@@ -140,5 +140,9 @@ class DreamerSettings(DreamerArchitecture, WorldModelSettings):
 
         check_ensemble(self.ensemble, needed=setup.explores or bool(self.uncertainty_penalty))
         if self.objective != "reconstruction" and not setup.spec.cameras:
-            raise UserError(f"agent.objective={self.objective} is for pictures. Set task.pixels=true.")
+            raise UserError(
+                f"agent.objective={self.objective} is for pictures, and there are none. Leave it out."
+            )
+        if self.objective == "repo" and setup.explores:
+            raise UserError("agent.objective=repo learns only from rewards, which play lacks. Leave it out.")
         return Dreamer(self, setup)

@@ -43,6 +43,7 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
     from robotrl.compile.cpu import torch_threads
     from robotrl.policies.folder import read_policy
     from robotrl.workflows import unseen
+    from robotrl.workflows.starting import was_play
     from robotrl_worldmodels.imagine import forecasts, pictures
 
     stored = read_policy(arguments.run)
@@ -65,6 +66,8 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
         errors = forecasts.errors_by_horizon(every, arguments.horizon)
         if (reached := len(errors["reward"]["model"])) < arguments.horizon:
             log.info(f"the episodes are only long enough to look {reached} decisions ahead")
+        if was_play(arguments.run) and len(errors) > 1:
+            del errors["reward"]  # it has never seen the task's
         out = Path(arguments.out or Path(arguments.run) / "imagine").expanduser()
         out.mkdir(parents=True, exist_ok=True)
         set_aside(plot := out / "errors.png")

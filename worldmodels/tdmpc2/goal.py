@@ -14,10 +14,9 @@ from torch import Tensor
 
 from robotrl.compile.stages import Stage
 from robotrl.core.errors import UserError, choices_hint
-from robotrl.core.logging import log
 from robotrl.core.observations import policy_vector
 from robotrl.core.specs import Array, Observation
-from robotrl.nn.encoders.colours import HUES, colour_keypoints
+from robotrl.nn.encoders.colours import HUE_NAMES, HUES, colour_keypoints
 from robotrl.policies.protocols import State
 from robotrl_worldmodels.mppi import Mppi
 from robotrl_worldmodels.shooting import ShootingPolicy
@@ -29,6 +28,7 @@ if TYPE_CHECKING:
 
 TEMPERATURE = 10.0
 LAST_STEP_WEIGHT = 4.0
+LARGEST = 2.5  # against an object's usual size: anything larger only has its colour
 # In soft limits. Near an edge a prediction blends a miss and a hit, and no value function keeps a plan away.
 ALLOWED_FORCE = 0.5
 # Where no sampled plan touches an object, this keeps the arm from drifting away from them.
@@ -58,15 +58,17 @@ class GoalPolicy(ShootingPolicy):
         self._stage = Stage(self, self._refine, compiled=False)
 
     def aim(self, pictures: Mapping[str, Array]) -> None:
-        """By camera, or under "" for the camera whose view is most alike. The others do not count."""
-        keys = self.model.encoder.keys
+        """By camera, or under "" for the fixed one whose view is most alike. The others do not count."""
+        keys, scene = self.model.encoder.keys, self.model.dynamics.scene
         self.weights.zero_()
         for key, picture in pictures.items():
             if key not in ("", *keys):
                 raise UserError(f"the model has no camera {key!r}. {choices_hint(key, keys)}")
             index = keys.index(key) if key else self._likeliest_camera(picture)
             self.goal[index] = points = self._keypoints(picture, index)
-            self.weights[index] = self.model.dynamics.scene.movable()[index] * (points[2] > VISIBLE)
+            self.weights[index] = (
+                scene.movable()[index] * (points[2] > VISIBLE) * (points[2] < LARGEST * scene.size[index])
+            )
             (height, width), camera = picture.shape[:2], self.spec.cameras[index]
             if abs(height / width * camera.shape[1] / camera.shape[0] - 1) > 0.02:
                 raise UserError(
@@ -78,6 +80,15 @@ class GoalPolicy(ShootingPolicy):
                 "the goal shows nothing that the model knows as an object. Take it with a fixed camera of "
                 "the play, with a strongly coloured object in view that the play has moved."
             )
+
+    def summary(self) -> str:
+        places = 50 * (1 + self.goal[:, :2].mT)
+        return "the goal: " + "; ".join(
+            "what is {} at {:.0f}% across and {:.0f}% down in {}".format(
+                HUE_NAMES[hue], *places[camera, hue].tolist(), self.spec.cameras[camera].key
+            )
+            for camera, hue in self.weights.nonzero().tolist()
+        )
 
     def prepare(self, device: torch.device, deadline_s: float | None = None, compiled: bool = False) -> None:
         self.time_limit_s = None
@@ -146,13 +157,9 @@ class GoalPolicy(ShootingPolicy):
         return colour_keypoints(torch.from_numpy(resized)).to(self.goal.device)
 
     def _likeliest_camera(self, picture: Array) -> int:
-        usual = self.model.dynamics.scene.usual
-        index = min(range(len(usual)), key=lambda i: float((self._keypoints(picture, i) - usual[i]).norm()))
-        if len(usual) > 1:
-            log.info(
-                f"the goal counts as a view of {self.spec.cameras[index].key}. CAMERA=PICTURE names another."
-            )
-        return index
+        scene = self.model.dynamics.scene
+        fixed = scene.movable().any(-1).nonzero().flatten().tolist() or [0]
+        return int(min(fixed, key=lambda i: float((self._keypoints(picture, i) - scene.usual[i]).norm())))
 
     @torch.no_grad()
     def _refine(self, state: Tensor, mean: Tensor, std: Tensor, noise: Tensor) -> dict[str, Tensor]:

@@ -11,6 +11,8 @@ from robotrl_worldmodels.parts import update_average, update_weighted_average
 STILL, FIXED = 0.006, 0.02
 # Sizes: from the first some of a thing shows, and from the second its place is trusted in any case.
 VISIBLE, LARGE = 0.05, 0.25
+# Of steps. A tool stands still in a wrist camera too, but what passes behind it shakes its keypoint.
+SURELY_STILL = 0.6
 TRUSTED_SHARE = 0.75  # of its usual size
 
 
@@ -53,7 +55,7 @@ class Scene(nn.Module):
     def movable(self) -> Tensor:
         """(cameras, HUES), 1 for the object that play has moved most in that view, and 0 for a mark."""
         share = self.mobility / self.mobility.amax(-1, keepdim=True).clamp(min=1e-12)
-        return self.objects() * (2.5 * share - 1).clamp(0, 1)
+        return self.objects() * (self.stillness > SURELY_STILL) * (2.5 * share - 1).clamp(0, 1)
 
     def track(self, points: Tensor, valid: Tensor) -> None:
         """With time and the batch first. `valid` is of the steps between them."""

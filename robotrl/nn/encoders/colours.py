@@ -6,7 +6,21 @@ from torch import Tensor
 from robotrl.core.errors import UserError
 from robotrl.core.specs import Array, TaskSpec
 
-HUES = 12
+HUE_NAMES = (
+    "red",
+    "orange",
+    "yellow",
+    "lime",
+    "green",
+    "mint",
+    "cyan",
+    "azure",
+    "blue",
+    "violet",
+    "magenta",
+    "pink",
+)
+HUES = len(HUE_NAMES)
 # A pixel begins to count at the first, and counts in full from the second.
 SATURATIONS, CHROMAS = (0.35, 0.5), (20.0, 40.0)
 NEGLIGIBLE = 1e-5  # a share of the picture that is too small to have a place

@@ -232,9 +232,12 @@ def world_models() -> Table:
 @table
 def pixels() -> Table:
     yield ["", "task", "steps", "return, mean ± deviation", "CPU minutes"]
-    for agent, task in (("tdmpc2", "cup-catch"), ("tdmpc2", "reacher-easy"), ("dreamer", "cartpole-balance")):
+    for agent, task, steps in (
+        ("tdmpc2", "cup-catch", "100,000"),
+        ("tdmpc2", "reacher-easy", "100,000"),
+        ("dreamer", "cartpole-balance", "24,000"),
+    ):
         (result,) = results = runs(f"world_models/pixels_{agent}-{task}-*")
-        steps = f"{len(result['training_returns']):,},000"
         yield [f"`{agent}`", task, steps, spread(result["evaluation"]), cell(results, "cpu_minutes")]
     random = spread(runs("single_runs")[0]["random_cartpole_balance"])
     yield ["random actions", "cartpole-balance", "", random, ""]

@@ -54,9 +54,7 @@ class ComposedPolicy(Policy, Generic[HeadT]):
         """Only cameras are worth the trip to a GPU. A first step is slow, so it is made before any motion."""
         if self.encoder.vision:
             self.to(device)
-        blank = {entry.key: np.zeros((1, *entry.shape), entry.dtype) for entry in self.spec.observations}
-        still = np.zeros((1, self.spec.action_size), np.float32)
-        self.step(blank, still, self.initial_state(1), explore=False, rng=np.random.default_rng(0))
+        self.step_on_nothing()
 
     def initial_state(self, envs: int) -> State:
         parts = self.encoder, self.head, self.chunker

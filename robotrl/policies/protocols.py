@@ -50,6 +50,12 @@ class Policy(nn.Module):
         A policy that plans takes `deadline_s` as its `time_limit_s`. One that is quicker on the CPU stays.
         """
 
+    def step_on_nothing(self) -> None:
+        """For `prepare`: one step on blank observations, since a first step is slow."""
+        blank = {entry.key: np.zeros((1, *entry.shape), entry.dtype) for entry in self.spec.observations}
+        still = np.zeros((1, self.spec.action_size), np.float32)
+        self.step(blank, still, self.initial_state(1), explore=False, rng=np.random.default_rng(0))
+
     def initial_state(self, envs: int) -> State:
         return {}
 

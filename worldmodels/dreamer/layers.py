@@ -13,8 +13,12 @@ RMS_EPSILON = 1e-4
 _TRUNCATED_STD = 0.8796
 
 
+def rms_norm(x: Tensor) -> Tensor:
+    return x * (x.square().mean(-1, keepdim=True) + RMS_EPSILON).rsqrt()
+
+
 def activate(x: Tensor) -> Tensor:
-    return nn.functional.silu(x * (x.square().mean(-1, keepdim=True) + RMS_EPSILON).rsqrt())
+    return nn.functional.silu(rms_norm(x))
 
 
 def initialise(weight: Tensor, fan_in: int, scale: float = 1.0) -> None:

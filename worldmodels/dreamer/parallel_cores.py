@@ -8,7 +8,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from robotrl_worldmodels.dreamer.layers import RMS_EPSILON, activate, keep_magnitude, linear
+from robotrl_worldmodels.dreamer.layers import activate, keep_magnitude, linear, rms_norm
 from robotrl_worldmodels.parts import linear_scan
 
 # The rates at which a linear core's entries forget, at first: from about 500 steps to one.
@@ -103,7 +103,7 @@ class Ffm(ParallelCore):
     def step(self, cache: Tensor, token: Tensor) -> tuple[Tensor, Tensor]:
         real, imaginary = _turned(*self._parts(cache), self.log_frequencies.exp())
         cache = self._joined(self._decay() * real + self._input(token), self._decay() * imaginary)
-        return _unit_size(cache), cache
+        return rms_norm(cache), cache
 
     def steps(self, cache: Tensor, tokens: Tensor, follows: Tensor, last: int) -> tuple[Tensor, Tensor]:
         # In a frame that turns with the traces they only decay, so the scan is a real one.
@@ -112,7 +112,7 @@ class Ffm(ParallelCore):
         decay, (real, imaginary) = follows[..., None] * self._decay(), self._parts(cache)
         parts = _from(real, decay, inputs * angles.cos()), _from(imaginary, decay, -inputs * angles.sin())
         caches = self._joined(*_turned(*parts, angles))
-        return _unit_size(caches), caches[-last:]
+        return rms_norm(caches), caches[-last:]
 
     def _decay(self) -> Tensor:
         return (-self.log_rates.exp()).exp()
@@ -130,10 +130,6 @@ class Ffm(ParallelCore):
 
 def _turned(real: Tensor, imaginary: Tensor, angle: Tensor) -> tuple[Tensor, Tensor]:
     return real * angle.cos() - imaginary * angle.sin(), real * angle.sin() + imaginary * angle.cos()
-
-
-def _unit_size(x: Tensor) -> Tensor:
-    return x * (x.square().mean(-1, keepdim=True) + RMS_EPSILON).rsqrt()
 
 
 class Transformer(ParallelCore):

@@ -36,9 +36,7 @@ class DreamerPolicy(Policy):
 
     def prepare(self, device: torch.device, deadline_s: float | None = None, compiled: bool = False) -> None:
         self.to(device)
-        blank = {entry.key: np.zeros((1, *entry.shape), entry.dtype) for entry in self.spec.observations}
-        executed = np.zeros((1, self.spec.action_size), np.float32)
-        self.step(blank, executed, self.initial_state(1), explore=False, rng=np.random.default_rng(0))
+        self.step_on_nothing()
 
     def initial_state(self, envs: int) -> State:
         return {"latent": np.zeros((envs, self.rssm.carried_size), np.float32)}

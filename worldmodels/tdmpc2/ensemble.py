@@ -69,6 +69,10 @@ class Dynamics(nn.Module):
         """Each member's change of each entry, in that entry's usual steps."""
         return self.members(torch.cat([z, action.expand(*z.shape[:-1], -1)], -1))
 
+    def after(self, z: Tensor, changes: Tensor) -> Tensor:
+        """The next latent, by the members' mean."""
+        return z + self.unit() * changes.mean(0)
+
     def unit(self) -> Tensor:
         return self.step_size + LEAST_STEP
 
@@ -83,14 +87,12 @@ class EnsembleModel(WorldModel):
         return self.encoder.size
 
     def next(self, z: Tensor, action: Tensor) -> Tensor:
-        return self.next_and_disagreement(z, action)[0]
+        return self.dynamics.after(z, self.dynamics(z, action))
 
     def next_and_disagreement(self, z: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         """The members' mean, and their spread as a multiple of that on replayed steps."""
         changes = self.dynamics(z, action)
-        return z + self.dynamics.unit() * changes.mean(0), self._spread(
-            z, changes
-        ) / self.dynamics.usual_spread
+        return self.dynamics.after(z, changes), self._spread(z, changes) / self.dynamics.usual_spread
 
     def sure_next(self, z: Tensor, action: Tensor) -> Tensor:
         """For a long plan, which would otherwise move objects by the model's errors, from afar."""

@@ -94,9 +94,7 @@ class GoalPolicy(ShootingPolicy):
         self.time_limit_s = None
         self.to(device)
         self._stage = Stage(self, self._refine, compiled)
-        blank = {entry.key: np.zeros((1, *entry.shape), entry.dtype) for entry in self.spec.observations}
-        executed = np.zeros((1, self.spec.action_size), np.float32)
-        self.step(blank, executed, self.initial_state(1), explore=False, rng=np.random.default_rng(0))
+        self.step_on_nothing()
         self.time_limit_s = deadline_s
 
     def initial_state(self, envs: int) -> State:

@@ -5,8 +5,9 @@ PIP := -m pip install --quiet --disable-pip-version-check --constraint constrain
 # A C++ compiler for the update and the export, Python's headers for a GPU's kernels, and software OpenGL for video.
 RUN_PACKAGES := g++ python3-dev libegl1 libegl-mesa0 libgl1 libgl1-mesa-dri
 TEST_PACKAGES := git iproute2 mount libhidapi-hidraw0 libosmesa6 libusb-1.0-0 util-linux xvfb
-# For `--target cortex-m4`. What they recommend, a C++ library for every Arm core among it, takes 2 GB.
-ARM_PACKAGES := --no-install-recommends gcc-arm-none-eabi libnewlib-arm-none-eabi qemu-system-arm
+# For `export --target`. What they recommend, a C++ library for every Arm core among it, takes 2 GB.
+CHIP_PACKAGES := --no-install-recommends gcc-arm-none-eabi libnewlib-arm-none-eabi qemu-system-arm \
+	gcc-riscv64-unknown-elf qemu-system-misc
 
 .PHONY: demo install test test-quick test-lowest test-setup test-learning test-hardware test-rest quick-learning quick-rest lint faults benchmark
 
@@ -60,7 +61,7 @@ quick-rest:
 test-setup: install $(VENV)/.dev-installed
 	@$(BIN)/python -m compileall -q robotrl controllers hardware sim worldmodels tests/support
 	@scripts/system-packages $(TEST_PACKAGES)
-	@scripts/system-packages $(ARM_PACKAGES)
+	@scripts/system-packages $(CHIP_PACKAGES)
 	@scripts/setup-chromium
 	@scripts/setup-franka-standin
 	@scripts/setup-ros2-venv $(VENV)
@@ -80,7 +81,7 @@ faults: test-setup
 	PYTHONPATH=tests $(BIN)/python -m support.faults --faults 500 $(ARGS)
 
 benchmark: install $(VENV)/.dev-installed .venv-peers/.installed
-	@scripts/system-packages $(ARM_PACKAGES)
+	@scripts/system-packages $(CHIP_PACKAGES)
 	$(BIN)/python benchmarks/export_kernels.py
 	$(BIN)/python benchmarks/sac_step.py
 	$(BIN)/python benchmarks/camera_step.py

@@ -20,11 +20,11 @@ from emlearn.net import c_generate_net_loadable
 from robotrl.core.specs import ObservationSpec, TaskSpec
 from robotrl.export import program as ops
 from robotrl.export.c_source import array_definition
-from robotrl.export.cortex_m4 import CortexM4
 from robotrl.export.header import header_text
 from robotrl.export.interpreter import Inputs, interpret
 from robotrl.export.quantise import quantise
 from robotrl.export.runner import Build
+from robotrl.export.targets import Emulated
 
 SHAPES = ((13, 64, 64, 4), (18, 256, 256, 6), (146, 64, 64, 4))
 RESULT = Path(__file__).with_name("results") / "export_kernels.json"
@@ -77,7 +77,7 @@ def by_emlearn(layers: list[ops.Dense]) -> str:
 
 
 def measure(header: str, inputs: Inputs, expected: np.ndarray, tolerance: float, *flags: str) -> dict:
-    with CortexM4(Build(header, "policy", inputs.obs.shape[1], expected.shape[1]), flags) as target:
+    with Emulated(Build(header, "policy", inputs.obs.shape[1], expected.shape[1]), flags) as target:
         np.testing.assert_allclose(target.run(inputs).action, expected, rtol=0, atol=tolerance)
         return dataclasses.asdict(target.measure(inputs))
 
@@ -94,7 +94,7 @@ def measure_shape(program: ops.Program, rng: np.random.Generator) -> dict[str, d
     )
 
     def ours(program: ops.Program, *flags: str) -> dict:
-        return measure(header_text(program, "", obs), inputs, interpret(program, inputs).action, 0, *flags)
+        return measure(header_text(program, "", inputs), inputs, interpret(program, inputs).action, 0, *flags)
 
     return {
         "plain loop": measure(plain_loop(layers), *bare, 1e-4),

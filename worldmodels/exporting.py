@@ -1,6 +1,7 @@
 """The programs of TD-MPC2's policy prior and of Dreamer's recurrent policy, for `robotrl export`."""
 
 from collections.abc import Iterable
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -8,12 +9,14 @@ from torch import Tensor, nn
 from robotrl.core.errors import UserError
 from robotrl.export import program as ops
 from robotrl.export.choices import chosen_action, chosen_logits, coded_action
-from robotrl.export.exportable import Exportable, action_mean, array, linear, normalised
+from robotrl.export.exportable import Exportable, Images, action_mean, array, linear, normalised
+from robotrl.export.pictures import encoded, seen
 from robotrl.export.program import Node
 from robotrl.nn.networks import LAYER_NORM_EPSILON
 from robotrl_worldmodels.dreamer.cores import BlockGru, BlockLinear, GatedLinear
 from robotrl_worldmodels.dreamer.layers import RMS_EPSILON
 from robotrl_worldmodels.dreamer.policy import DreamerPolicy
+from robotrl_worldmodels.tdmpc2.ensemble import FixedEncoder
 from robotrl_worldmodels.tdmpc2.policy import Tdmpc2Policy
 from robotrl_worldmodels.tdmpc2.settings import SIMPLEX
 
@@ -26,39 +29,68 @@ def describe_tdmpc2(policy: Tdmpc2Policy) -> Exportable:
             ops.layer_norm(linear(x, layer), LAYER_NORM_EPSILON), policy.architecture.activation
         )
 
-    x = normalised(ops.observation(policy.spec), encoder.normaliser)
-    if not policy.architecture.ensemble:
-        assert encoder.vectors is not None
-        x, norm = linear(hidden(x, encoder.vectors), encoder.head), encoder.simplices.norm
+    spec, frames = policy.spec, policy.architecture.frames
+    x = normalised(spec, encoder.normaliser)
+    if isinstance(encoder, FixedEncoder):
+        size, pointed = encoder.size - x.size, encoder.of_pictures
+        # No header holds colour keypoints, so this description only refuses.
+        points = (
+            [seen(spec, size, encoder, pointed, lambda: encoded(spec, encoder, frames)[0])] if size else []
+        )
+        x = ops.concat(*points, x)
+    else:
+
+        def convolved() -> Node:
+            features = ops.concat(*encoded(spec, encoder.images, frames))
+            return features if encoder.points is None else hidden(features, encoder.points)
+
+        parts = (
+            [seen(spec, encoder.picture_size, encoder, encoder.pictures, convolved)] if encoder.keys else []
+        )
+        parts += [] if encoder.vectors is None else [hidden(x, encoder.vectors)]
+        x, norm = linear(ops.concat(*parts), encoder.head), encoder.simplices.norm
         x = ops.layer_norm(x, norm.eps) * ops.constant(array(norm.weight)) + ops.constant(array(norm.bias))
         x = ops.softmax(x, x.size // SIMPLEX)
     for layer in prior.hidden:
         x = hidden(x, layer)
 
-    def reference(obs: Tensor, memory: Tensor, executed: Tensor) -> tuple[Tensor, Tensor]:
-        return prior(encoder(obs, {})).chunk(2, dim=-1)[0], memory
+    def reference(obs: Tensor, memory: Tensor, executed: Tensor, images: Images) -> tuple[Tensor, Tensor]:
+        return prior(encoder(obs, images)).chunk(2, dim=-1)[0], memory
 
     caveat = (
         "this is the policy prior, which does not plan and may act worse. Measure it with `robotrl eval "
         "--header`, or copy the planner with `robotrl distill`."
     )
-    return Exportable(ops.Program(policy.spec, action_mean(x, prior.head)), reference, caveat)
+    return Exportable(ops.Program(spec, action_mean(x, prior.head), frames=frames), reference, caveat)
 
 
 def describe_dreamer(policy: DreamerPolicy) -> Exportable:
     spec, rssm, encoder = policy.spec, policy.rssm, policy.encoder
-    assert encoder.vectors is not None
+
+    def newest(images: Images) -> Images:
+        return {key: stacks[:, 0] for key, stacks in images.items()}
+
+    def convolved() -> Node:
+        squash = partial(ops.activate, function="symlog") if policy.architecture.keypoints else _activate
+        return ops.concat(*map(squash, encoded(spec, encoder.images, 1)))
+
+    size = encoder.images.size
+    parts = [seen(spec, size, encoder, lambda x: encoder.pictures(newest(x)), convolved)] if size else []
+    if encoder.vectors is not None:
+        parts.append(
+            _layers(ops.activate(normalised(spec, encoder.normaliser), "symlog"), encoder.vectors.hidden)
+        )
     before = ops.memory(rssm.size)
     executed = coded_action(ops.executed_action(spec), spec.action)
     deter = _core(policy, before[: rssm.deter_size], before[rssm.deter_size :], executed)
-    squashed = ops.activate(normalised(ops.observation(spec), encoder.normaliser), "symlog")
-    both = ops.concat(deter, _layers(squashed, encoder.vectors.hidden))
+    both = ops.concat(deter, *parts)
     logits = linear(_layers(both, rssm.posterior.hidden), rssm.posterior.head)
     latent = ops.concat(deter, ops.choose(logits, policy.architecture.variables))
     action = chosen_action(_layers(latent, policy.actor.hidden), policy.actor.head, spec.action)
 
-    def reference(obs: Tensor, latent: Tensor, executed: Tensor) -> tuple[Tensor, Tensor]:
-        latent, logits = rssm.observe(latent, executed, latent.new_ones(len(obs), 1), encoder(obs, {}), None)
+    def reference(obs: Tensor, latent: Tensor, executed: Tensor, images: Images) -> tuple[Tensor, Tensor]:
+        embedding = encoder(obs, newest(images))
+        latent, logits = rssm.observe(latent, executed, latent.new_ones(len(obs), 1), embedding, None)
         return torch.cat([logits, chosen_logits(policy.actor(latent), spec.action)], dim=-1), latent
 
     return Exportable(ops.Program(spec, action, latent), reference)

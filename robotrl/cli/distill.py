@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("policy", metavar="RUN", help="the teacher: a run, or a policy folder")
     parser.add_argument("--out", metavar="DIR", help="a new folder for the student; default RUN/student")
     parser.add_argument(
-        "--flash", type=byte_size, default="16KB", metavar="SIZE", help="for its header; default %(default)s"
+        "--flash", type=byte_size, metavar="SIZE", help="for its header; default 16KB, or 512KB with cameras"
     )
     parser.add_argument("--ram", type=byte_size, metavar="SIZE", help="for its header; default any")
     parser.add_argument(
@@ -59,7 +59,11 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
                 "distill lets an unfinished student act, so it runs only in simulation. Use robot=sim."
             )
         out = Path(arguments.out or Path(arguments.policy) / "student").expanduser()
-        budget = Budget(arguments.flash, arguments.ram, arguments.precision)
+        budget = Budget(
+            arguments.flash or (512 if teacher.policy.spec.cameras else 16) << 10,
+            arguments.ram,
+            arguments.precision,
+        )
         result = distill(teacher, config, out, budget, arguments.labels, arguments.episodes, stop)
     if not arguments.json:
         print(describe(result))

@@ -4,6 +4,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from robotrl.cli.export import TARGETS
 from robotrl.cli.options import add_console_flag, add_robot_flags, positive, refuse_words, robot_config
 from robotrl.core.errors import UserError
 from robotrl.core.logging import log
@@ -36,7 +37,7 @@ def add_policy_arguments(parser: argparse.ArgumentParser, episodes: int | None) 
     parser.add_argument("--video", metavar="FILE", help="save the first episodes as .mp4, .webm or .avi")
     parser.add_argument("--plot", metavar="FILE", help="draw the first episodes as .png, .svg or .pdf")
     parser.add_argument("--header", metavar="FILE", help="act with this exported C header, compiled")
-    parser.add_argument("--target", choices=["cortex-m4"], help="run the header in QEMU, not on this host")
+    parser.add_argument("--target", choices=TARGETS, help="run the header in QEMU, not on this host")
     add_robot_flags(parser)
     add_console_flag(parser)
 

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 PRECISIONS = ["float32", "int8"]
+TARGETS = ["cortex-m4", "cortex-m0plus", "riscv32"]
 _UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20}
 
 
@@ -16,22 +17,27 @@ def byte_size(text: str) -> int:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("policy", metavar="RUN", help="a run, or a policy folder")
+    parser.add_argument("policy", metavar="RUN", help="a run, a policy folder or a classifier")
     parser.add_argument(
-        "--out", default="policy.h", metavar="FILE", help="a .h or a .onnx; default %(default)s"
+        "--out",
+        default="policy.h",
+        metavar="FILE",
+        help="a .h, a .onnx, or a .zip for Arduino; default %(default)s",
     )
     parser.add_argument("--precision", choices=PRECISIONS, default="float32", help="default %(default)s")
     parser.add_argument("--prefix", default="policy", help="starts every C name; default %(default)s")
-    parser.add_argument("--target", choices=["cortex-m4"], help="also build for it, and measure it in QEMU")
+    parser.add_argument("--target", choices=TARGETS, help="also build for it, and measure it in QEMU")
     parser.add_argument("--flash", type=byte_size, metavar="SIZE", help="refuse to need more, as in 64KB")
     parser.add_argument("--ram", type=byte_size, metavar="SIZE", help="refuse to need more, as in 2KB")
+    parser.add_argument("--data", metavar="DIR", help="episodes that calibrate int8; default the run's own")
 
 
 def run(arguments: argparse.Namespace) -> dict[str, Any]:
     from robotrl.export.exporting import Request, describe, export
 
     request = Request(arguments.prefix, arguments.precision, arguments.target, arguments.flash, arguments.ram)
-    result = export(Path(arguments.policy).expanduser(), Path(arguments.out).expanduser(), request)
+    data = Path(arguments.data).expanduser() if arguments.data else None
+    result = export(Path(arguments.policy).expanduser(), Path(arguments.out).expanduser(), request, data)
     if not arguments.json:
         print(describe(result))
     return result

@@ -10,17 +10,22 @@ import numpy as np
 
 from robotrl.core.specs import Array
 
-INT16_LIMIT = 32767
 # Beyond this every function below has saturated, and the square of the result still fits a float.
 EXP_LIMIT = 40.0
 # Adding 1.5 * 2**23 rounds to a whole number, which is then in the float's low bits.
-ROUNDER, ROUNDER_BITS = 12582912.0, 0x4B400000
+ROUNDER = 12582912.0
 LN2, LOG2_E = 0.6931471805599453, 1.4426950408889634
 # ln 2 in two parts, the first so short that its multiples are exact.
 LN2_HIGH, LN2_LOW = 0.693359375, -2.1219444005469057e-4
 # Taylor's series, highest power first: of exp(r), and of 2 atanh(s) / s in s squared.
 EXP_SERIES = (1 / 720, 1 / 120, 1 / 24, 1 / 6, 1 / 2, 1.0, 1.0)
 LOG_SERIES = (2 / 9, 2 / 7, 2 / 5, 2 / 3, 2.0)
+# tanh(x) / x as a ratio of two series in x squared, fitted within 7e-9 up to 8, from where it is 1.
+TANH_SERIES = (
+    (1.52924432e-08, 2.19391119e-05, 0.00357431258, 0.134467947, 1.0),
+    (8.54768727e-07, 0.000341571739, 0.026174801, 0.46780124, 1.0),
+)
+TANH_LIMIT, TANH_LIMIT_BITS = 8.0, 0x41000000
 SQRT_HALF_BITS = 0x3F3504F3
 
 
@@ -50,7 +55,8 @@ def relu(x: Array) -> Array:
 
 
 def tanh(x: Array) -> Array:
-    return 1 - 2 / (exp(x + x) + 1)
+    top, bottom = (_series(series, x * x) for series in TANH_SERIES)
+    return np.where(np.abs(x) > TANH_LIMIT, np.sign(x), x * top / bottom)
 
 
 def mish(x: Array) -> Array:
@@ -67,12 +73,6 @@ FUNCTIONS: dict[str, Callable[[Array], Array]] = {
     "mish": mish,
     "symlog": symlog,
 }
-
-
-def to_int16(x: Array) -> Array:
-    bits = np.clip((x + ROUNDER).view(np.int32), ROUNDER_BITS - INT16_LIMIT, ROUNDER_BITS + INT16_LIMIT)
-    rounded: Array = (bits - ROUNDER_BITS).astype(np.int16)
-    return rounded
 
 
 def _series(coefficients: tuple[float, ...], x: Array) -> Array:

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
-Kind = Literal["floats", "integers"]
-ITEM_BYTES: dict[Kind, int] = {"floats": 4, "integers": 2}
+Kind = Literal["floats", "fixed", "integers", "totals"]
+ITEM_BYTES: dict[Kind, int] = {"floats": 4, "fixed": 4, "integers": 2, "totals": 8}
+C_TYPES: dict[Kind, str] = {"floats": "float", "fixed": "int32_t", "integers": "int16_t", "totals": "int64_t"}
 
 
 @dataclass(eq=False)
@@ -25,14 +26,16 @@ class Span:
     base: Buffer | str
     start: int
     size: int
+    # A C expression that a loop adds to the start.
+    moved: str = ""
 
     def __str__(self) -> str:
         base = self.base
         name, start = (base, self.start) if isinstance(base, str) else (base.kind, base.offset + self.start)
-        return f"{name} + {start}" if start else name
+        return " + ".join(str(term) for term in (name, start, self.moved) if term)
 
     def part(self, start: int, size: int) -> "Span":
-        return Span(self.base, self.start + start, size)
+        return Span(self.base, self.start + start, size, self.moved)
 
 
 def place(buffers: list[Buffer]) -> dict[Kind, int]:

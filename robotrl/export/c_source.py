@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from importlib.resources import files
 from string import Template
 
 import numpy as np
@@ -15,6 +16,7 @@ _TYPES = {
     "float32": ("float", 6),
     "int32": ("int32_t", 8),
     "int16": ("int16_t", 12),
+    "uint8": ("uint8_t", 20),
 }
 
 
@@ -40,6 +42,10 @@ def float_literal(value: float) -> str:
 def fill(template: str, prefix: str, **values: object) -> str:
     """${p} is the prefix of functions and data, and ${P} that of macros."""
     return Template(template).substitute(values, p=prefix, P=prefix.upper())
+
+
+def template(name: str) -> str:
+    return files("robotrl.export").joinpath("templates", name).read_text()
 
 
 def array_definition(prefix: str, name: str, values: Array) -> str:

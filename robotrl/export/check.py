@@ -14,6 +14,7 @@ from robotrl.export.samples import torch_step
 TOLERANCE = 1e-4
 # Logits this close may be rounded to either choice. Only they are then compared, not what follows from them.
 _NEAR_TIE = 1e-3
+_SAME_CHOICE = 1e-5  # of the range
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ def compare(exportable: Exportable, inputs: Inputs, found: Outputs) -> Differenc
         largest=float(error[:, ~discrete].max(initial=0)),
         largest_share=float(share[:, ~discrete].max(initial=0)),
         rms_share=float(np.sqrt(np.square(share[:, ~discrete]).sum() / max(clear[:, ~discrete].sum(), 1))),
-        commands_changed=float((error[:, discrete] > 0).mean()) if discrete.any() else None,
+        commands_changed=float((share[:, discrete] > _SAME_CHOICE).mean()) if discrete.any() else None,
         worst=float(np.hstack(errors).max()),
     )
 

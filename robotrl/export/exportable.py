@@ -1,6 +1,6 @@
 """What a kind of policy supplies for export: a function in the entry point group `robotrl.exporters`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from torch import Tensor, nn
@@ -13,8 +13,10 @@ from robotrl.export.program import Node, Program
 from robotrl.nn.normaliser import Normaliser
 from robotrl.policies.protocols import Policy
 
-# From observation, memory and executed action to the program's logits and its next memory, one row a step.
-Reference = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
+# By camera, (steps, frames, height, width, colours).
+Images = Mapping[str, Tensor]
+# From observation, memory, executed action and pictures to the logits and the next memory, one row a step.
+Reference = Callable[[Tensor, Tensor, Tensor, Images], tuple[Tensor, Tensor]]
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,6 @@ class Exportable:
 
 
 def describe_policy(policy: Policy) -> Exportable:
-    refuse_images(policy.spec)
     if policy.kind not in registry.names("exporter"):
         raise UserError(
             f"a {policy.kind} policy cannot be exported. Train one that can from it with `robotrl distill`, "
@@ -35,14 +36,6 @@ def describe_policy(policy: Policy) -> Exportable:
         )
     exportable: Exportable = registry.load("exporter", policy.kind)(policy)
     return exportable
-
-
-def refuse_images(spec: TaskSpec) -> None:
-    if images := [entry.key for entry in spec.cameras]:
-        raise UserError(
-            f"this policy sees images ({', '.join(images)}), and an exported one takes only vectors. "
-            "Deploy it on a computer with `robotrl run`, or train on a task that observes its state."
-        )
 
 
 def array(tensor: Tensor) -> Array:
@@ -61,10 +54,8 @@ def action_mean(x: Node, head: nn.Module) -> Node:
     return ops.dense(x, array(head.weight[:size]), array(head.bias[:size]))
 
 
-def normalised(x: Node, normaliser: Normaliser) -> Node:
-    """`x` starts with the observation."""
-    size = normaliser.size
-    origin, low, high = (array(part[:size]) for part in (normaliser.origin, normaliser.low, normaliser.high))
-    bounded = ops.bound(x[:size], origin, low, high)
-    x = ops.concat(bounded, x[size:]) if x.size > size else bounded
-    return ops.standardise(x, array(normaliser.mean), array(normaliser.scale))
+def normalised(spec: TaskSpec, normaliser: Normaliser) -> Node:
+    """The observation alone, since the rest of a normaliser's inputs pass through it."""
+    parts = normaliser.origin, normaliser.low, normaliser.high, normaliser.mean, normaliser.scale
+    *bounds, mean, scale = (array(part[: normaliser.size]) for part in parts)
+    return ops.standardise(ops.bound(ops.observation(spec), *bounds), mean, scale)

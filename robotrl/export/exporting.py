@@ -1,27 +1,33 @@
 """`export`: write the file only once it has been shown to match."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from robotrl.core.errors import CheckFailed, UserError
 from robotrl.core.files import write_atomically
-from robotrl.core.logging import log
-from robotrl.export import cortex_m4
+from robotrl.core.logging import count, log
+from robotrl.export import targets
 from robotrl.export.c_source import check_prefix
 from robotrl.export.check import TOLERANCE, Difference, compare, same_bits
+from robotrl.export.classifier import describe_classifier
 from robotrl.export.exportable import Exportable, describe_policy
 from robotrl.export.header import header_text
 from robotrl.export.interpreter import Inputs, Outputs, interpret
-from robotrl.export.lowering import Lowered
+from robotrl.export.library import library_bytes
+from robotrl.export.lowering import lower
+from robotrl.export.pictures import for_a_header
 from robotrl.export.program import Program
-from robotrl.export.provenance import is_export, title_of
+from robotrl.export.provenance import is_export, title_of, titled
 from robotrl.export.quantise import quantise
 from robotrl.export.runner import Build, Runner, find_compiler
 from robotrl.export.samples import joined, random_inputs, recorded_inputs
 from robotrl.policies.folder import read_policy
+from robotrl.rewards.classifier import FILE_NAME, read_classifier
 
-MAX_HEADER_WEIGHTS = 4_000_000
+MAX_HEADER_WEIGHTS, MAX_HEADER_MACS = 4_000_000, 100_000_000
 MAX_ONNX_WEIGHTS = 400_000_000
 # With fewer steps of the run's own than this, random ones join the calibration.
 ENOUGH_TO_CALIBRATE = 200
@@ -29,6 +35,7 @@ ENOUGH_TO_CALIBRATE = 200
 NOTABLE_ERROR = 0.01
 _EMULATED_STEPS, _EMULATED_MACS = 200, 10_000_000
 _WEIGHT_BYTES = {"float32": 4, "int8": 1}
+Recorded = Callable[[], Inputs | None]
 
 
 @dataclass(frozen=True)
@@ -40,22 +47,24 @@ class Request:
     ram_bytes: int | None = None
 
 
-def export(run: Path, out: Path, request: Request) -> dict[str, Any]:
+def export(source: Path, out: Path, request: Request, data: Path | None = None) -> dict[str, Any]:
+    """`source` is a policy or a classifier. The episodes of `data` calibrate it, or else its own."""
     as_onnx = out.suffix.lower() == ".onnx"
-    if out.exists() and not (is_export(out) or (out.is_file() and not out.stat().st_size)):
-        kind = "an ONNX model" if as_onnx else "a header"
-        raise UserError(
-            f"{out} exists and is not {kind} that robotrl exported. Give --out another file name."
-        )
+    require_replaceable(out)
     check_prefix(request.prefix)
     if as_onnx and request != Request():
         raise UserError("an ONNX model is float32, and takes no option of a C header. Give only --out.")
     if request.target:
-        cortex_m4.require_tools()
-    stored = read_policy(run)
-    exportable = describe_policy(stored.policy)
-    program, title = exportable.program, title_of(stored)
-    content, result = _onnx(exportable, run, title) if as_onnx else _header(exportable, run, title, request)
+        targets.require_tools(request.target)
+    exportable, title = _described(source)
+    if not as_onnx:
+        exportable = replace(exportable, program=for_a_header(exportable.program))
+    program, recorded = exportable.program, partial(_recorded, exportable, source, data)
+    content, result = (
+        _onnx(exportable, recorded, title) if as_onnx else _header(exportable, recorded, title, request)
+    )
+    if out.suffix.lower() == ".zip":
+        content = library_bytes(program, content.decode(), request.prefix)
     write_atomically(out, content)
     if exportable.caveat:
         log.info(f"note: {exportable.caveat}")
@@ -65,14 +74,24 @@ def export(run: Path, out: Path, request: Request) -> dict[str, Any]:
         "obs_dim": program.obs_size,
         "act_dim": program.spec.action_size,
         "state_dim": program.state_size,
-        "macs": program.macs,
+        "cameras": [camera.key for camera in program.spec.cameras],
+        "macs": None if as_onnx and program.spec.cameras else program.macs,
         **result,
     }
 
 
+def require_replaceable(out: Path) -> None:
+    if out.exists() and not (is_export(out) or (out.is_file() and not out.stat().st_size)):
+        kind = {".onnx": "an ONNX model", ".zip": "a library"}.get(out.suffix.lower(), "a header")
+        raise UserError(
+            f"{out} exists and is not {kind} that robotrl exported. Give --out another file name."
+        )
+
+
 def describe(result: dict[str, Any]) -> str:
-    path = result.get("header") or result["onnx"]
-    lines = ["wrote {path}: {obs_dim} observations to {act_dim} actions in {precision}"]
+    path, cameras = result.get("header") or result["onnx"], result["cameras"]
+    seen = count(result["obs_dim"], "observation") + f" and {count(len(cameras), 'camera')}" * bool(cameras)
+    lines = ["wrote {path}: " + f"{seen} to {count(result['act_dim'], 'action')}" + " in {precision}"]
     if result["max_difference"] is not None:
         lines.append(
             "Largest difference from torch: {max_difference:.1e}, or {max_difference_share:.1e} of the range "
@@ -84,49 +103,77 @@ def describe(result: dict[str, Any]) -> str:
         lines.append("Needs at most {flash_bytes:,} bytes of flash and {ram_bytes:,} of RAM")
     if "instructions" in result:
         lines.append(
-            "Cortex-M4 in QEMU: {instructions:,} instructions and {modelled_cycles:,} modelled cycles for "
-            "{macs:,} multiply-accumulates, {measured_flash_bytes:,} bytes of flash, {stack_bytes:,} of stack"
+            f"{targets.TARGETS[result['target']].title} in QEMU: "
+            + "{instructions:,} instructions "
+            + "and {modelled_cycles:,} modelled cycles " * bool(result["modelled_cycles"])
+            + "for {macs:,} multiply-accumulates, "
+            + "{measured_flash_bytes:,} bytes of flash, {stack_bytes:,} of stack"
+            + ", with floating point in software" * result["soft_float"]
         )
     return "\n".join(lines).format(**result, path=path)
 
 
-def _onnx(exportable: Exportable, run: Path, title: str) -> tuple[bytes, dict[str, Any]]:
+def _described(source: Path) -> tuple[Exportable, str]:
+    if source.name == FILE_NAME or (source / FILE_NAME).is_file():
+        classifier = read_classifier(source)
+        summary = f"success classifier for {classifier.spec.name}, from robotrl."
+        return describe_classifier(classifier), titled(summary, classifier)
+    stored = read_policy(source)
+    return describe_policy(stored.policy), title_of(stored)
+
+
+def _recorded(exportable: Exportable, source: Path, data: Path | None) -> Inputs | None:
+    inputs = recorded_inputs(exportable, data or source)
+    if data and not inputs:
+        raise UserError(f"{data} holds no steps of this task. Give --data a run or a recording of it.")
+    return inputs
+
+
+def _onnx(exportable: Exportable, recorded: Recorded, title: str) -> tuple[bytes, dict[str, Any]]:
     # Its libraries are slow to import.
     from robotrl.export.onnx_model import onnx_bytes, run_onnx
 
-    if exportable.program.macs > MAX_ONNX_WEIGHTS:
+    program = exportable.program
+    if program.weights > MAX_ONNX_WEIGHTS:
         raise UserError(
             "this policy is too large for one ONNX file. Make a smaller one with `robotrl distill`."
         )
-    inputs = joined(recorded_inputs(exportable, run), random_inputs(exportable))
-    model = onnx_bytes(exportable.program, title)
-    difference = _verified(exportable, exportable.program, inputs, run_onnx(model, inputs), "the ONNX model")
+    inputs, model = joined(recorded(), random_inputs(exportable)), onnx_bytes(program, title)
+    difference = _verified(exportable, program, inputs, run_onnx(model, program, inputs), "the ONNX model")
     return model, _reported(difference, len(inputs))
 
 
-def _header(exportable: Exportable, run: Path, title: str, request: Request) -> tuple[bytes, dict[str, Any]]:
+def _header(
+    exportable: Exportable, read: Recorded, title: str, request: Request
+) -> tuple[bytes, dict[str, Any]]:
     program = exportable.program
-    if program.macs > MAX_HEADER_WEIGHTS:
+    if program.weights > MAX_HEADER_WEIGHTS or program.macs > MAX_HEADER_MACS:
         raise UserError(
-            f"this policy has {program.macs:,} weights, and a header holds at most {MAX_HEADER_WEIGHTS:,}. "
+            f"this policy has {program.weights:,} weights and {program.macs:,} multiply-accumulates, and a "
+            f"header holds at most {MAX_HEADER_WEIGHTS:,} and {MAX_HEADER_MACS:,}. "
             "Export it with --out policy.onnx, or make a smaller one with `robotrl distill`."
         )
-    _require_room(request, program.macs * _WEIGHT_BYTES[request.precision], 0, "at least ")
-    recorded, random = recorded_inputs(exportable, run), random_inputs(exportable)
+    _require_room(request, program.weights * _WEIGHT_BYTES[request.precision], 0, "at least ")
+    recorded, random = read(), random_inputs(exportable)
     inputs = usual = joined(recorded, random)
     if request.precision == "int8":
         if recorded and len(recorded) >= ENOUGH_TO_CALIBRATE:
             usual = recorded
+        elif program.spec.cameras:
+            raise UserError(
+                f"int8 from cameras is calibrated on at least {ENOUGH_TO_CALIBRATE} stored steps. "
+                "Name a run or a recording that has them with --data DIR."
+            )
         else:
             log.warning(
-                f"warning: {run} holds under {ENOUGH_TO_CALIBRATE} steps, so int8 is calibrated on random "
-                "observations and may saturate on real ones. Export from a run with more, and test with "
-                "`robotrl eval --header`."
+                f"warning: there are under {ENOUGH_TO_CALIBRATE} stored steps, so int8 is calibrated on "
+                "random observations and may saturate on real ones. Name a run with more with --data DIR, "
+                "and test with `robotrl eval --header`."
             )
         program = quantise(program, usual)
-    footprint = Lowered(program).footprint
+    footprint = lower(program).footprint
     _require_room(request, footprint.flash_bytes, footprint.ram_bytes)
-    header = header_text(program, title, usual.obs, request.prefix)
+    header = header_text(program, title, usual, request.prefix)
     result: dict[str, Any] = {"flash_bytes": footprint.flash_bytes, "ram_bytes": footprint.ram_bytes}
     difference = None
     if find_compiler():
@@ -137,16 +184,21 @@ def _header(exportable: Exportable, run: Path, title: str, request: Request) -> 
     compared = len(inputs) if difference else 0
     if request.target:
         few = inputs[:: max(1, len(inputs) // min(_EMULATED_STEPS, 10 + _EMULATED_MACS // program.macs))]
-        with cortex_m4.CortexM4(Build.of(program, header, request.prefix, trace=False)) as target:
-            on_target = _verified(exportable, program, few, target.run(few), "the Cortex-M4 build")
+        build = Build.of(program, header, request.prefix, trace=False)
+        with targets.Emulated(build, target=request.target) as target:
+            on_target = _verified(exportable, program, few, target.run(few), f"the build {target.place}")
             cost = target.measure(few)
-        _require_room(request, cost.flash_bytes, cost.stack_bytes + footprint.state_bytes)
+        _require_room(
+            request, cost.flash_bytes, cost.stack_bytes + footprint.ram_bytes - footprint.stack_bytes
+        )
         difference, compared = difference or on_target, compared or len(few)
         result |= {
+            "target": request.target,
             "instructions": cost.instructions,
             "modelled_cycles": cost.modelled_cycles,
             "measured_flash_bytes": cost.flash_bytes,
             "stack_bytes": cost.stack_bytes,
+            "soft_float": cost.soft_float,
         }
     if difference and request.precision == "int8":
         # The builds gave these bits. The error that matters is on observations like the run's.
@@ -185,7 +237,7 @@ def _reported(difference: Difference | None, compared: int) -> dict[str, Any]:
 
 
 def _require_room(request: Request, flash_bytes: int, ram_bytes: int, bound: str = "") -> None:
-    emulated = cortex_m4.FLASH_BYTES if request.target else None
+    emulated = targets.FLASH_BYTES if request.target else None
     for what, needed, limit, source in (
         ("flash", flash_bytes, request.flash_bytes, "--flash allows"),
         ("flash", flash_bytes, emulated, "the emulated board has"),

@@ -3,10 +3,11 @@
 import numpy as np
 
 from robotrl.core.actions import Discrete
-from robotrl.core.specs import Array
-from robotrl.export.c_source import array_definition, check_prefix, comment_text, fill, float_literal
+from robotrl.export.buffers import C_TYPES
+from robotrl.export.c_kernel import BITS
+from robotrl.export.c_source import array_definition, check_prefix, comment_text, fill
 from robotrl.export.interpreter import Inputs, interpret
-from robotrl.export.lowering import Footprint, Lowered
+from robotrl.export.lowering import Footprint, Lowered, lower
 from robotrl.export.program import Program
 
 SELF_TEST_STEPS = 4
@@ -17,16 +18,21 @@ _OPENING = """\
 #ifndef ${P}_ROBOTRL_H
 #define ${P}_ROBOTRL_H
 
-#include <math.h>
 #include <stdint.h>
+#if __STDC_HOSTED__ || !defined(__GNUC__)
+#include <math.h>
 #include <string.h>
+#endif
 
-#define ${P}_OBS_DIM $obs$doubles
+#define ${P}_OBS_DIM $obs
 #define ${P}_ACT_DIM $act
 #define ${P}_STATE_DIM $state
-
+$more
 /* Define it to be shown the logits of each discrete choice, and then the action before its tanh. */
-#ifndef ${P}_TRACE
+#ifdef ${P}_TRACE
+#define ${P}_TRACED 1
+#else
+#define ${P}_TRACED 0
 #define ${P}_TRACE(values, count) (void)0
 #endif
 
@@ -35,18 +41,17 @@ _OPENING = """\
 #define ${P}_KERNEL static __attribute__((noinline, unused))
 #define ${P}_MEMCPY __builtin_memcpy
 #define ${P}_FABS __builtin_fabsf
+#define ${P}_SQRT __builtin_sqrtf
+#define ${P}_WORDS(pointer) __builtin_assume_aligned(pointer, 4)
+#define ${P}_UNUSED __attribute__((unused))
+#define ${P}_NAKED static __attribute__((naked, noinline, unused))
 #else
 #define ${P}_ALIGNED
 #define ${P}_KERNEL static
 #define ${P}_MEMCPY memcpy
 #define ${P}_FABS fabsf
-#endif
-
-/* A copy of a kernel for one array would hold the address of each weight. */
-#if defined(__GNUC__) && !defined(__clang__)
-#define ${P}_ONE_COPY __attribute__((noclone))
-#else
-#define ${P}_ONE_COPY
+#define ${P}_SQRT sqrtf
+#define ${P}_WORDS(pointer) (pointer)
 #endif
 
 #if defined(__GNUC__) && defined(__thumb2__) && defined(__ARM_FEATURE_SIMD32) && \\
@@ -54,6 +59,18 @@ _OPENING = """\
 #define ${P}_DSP 1
 #else
 #define ${P}_DSP 0
+#endif
+
+#if defined(__GNUC__) && defined(__thumb2__) && defined(__ARM_FP) && (__ARM_FP & 4) && !defined(${P}_PORTABLE)
+#define ${P}_VFP 1
+#else
+#define ${P}_VFP 0
+#endif
+
+#if defined(__GNUC__) && __GNUC__ >= 8
+#define ${P}_UNROLLED _Pragma("GCC unroll 4")
+#else
+#define ${P}_UNROLLED
 #endif
 
 /* A fused multiply-add rounds differently, and is slower on a Cortex-M4F. So is a reordered load. */
@@ -84,11 +101,17 @@ static inline void ${p}_reset(${p}_state *state)
 static inline void ${p}_executed(${p}_state *state, const float *action)
 {
     float *executed = state->values + ${P}_STATE_DIM - ${P}_ACT_DIM;
-    const float *units = ${p}_units;
-    int i;
-    for (i = 0; i < ${P}_ACT_DIM; i++, units += 4) {
-        executed[i] = units[1] > 0.0f ? ${p}_clamp((action[i] - units[0]) / units[1], -1.0f, 1.0f) : 0.0f;
-    }
+    $executed
+}
+"""
+
+_SUCCESS = """
+/* Give it each step's probability. `streak` is yours, and 0 at the start of an episode. */
+static inline int ${p}_is_success(int *streak, const float *probability)
+{
+    /* Floats from zero up are in the order of their bits. */
+    *streak = ${p}_bits(probability) < $bits ? 0 : *streak + (*streak < $run);
+    return *streak == $run;
 }
 """
 
@@ -99,12 +122,12 @@ $arrays
 static inline int ${p}_self_test(void)
 {
     float action[${P}_ACT_DIM];
-    int step, i, wrong = 0;$reset
+    int step, i, wrong = 0;$prelude
     for (step = 0; step < $steps; step++) {
-        ${p}_act($state${p}_test_obs + step * ${P}_OBS_DIM, action);
+        ${p}_act($arguments, action);
         for (i = 0; i < ${P}_ACT_DIM; i++) {
-            const float error = action[i] - ${p}_test_actions[step * ${P}_ACT_DIM + i];
-            wrong += !(${P}_FABS(error) <= $tolerance * ${p}_units[4 * i + 1]);
+            const float *const expected = &${p}_test_actions[step * ${P}_ACT_DIM + i];
+            wrong += $differs;
         }
     }
     return wrong;
@@ -121,62 +144,100 @@ _CLOSING = """
 """
 
 
-def header_text(program: Program, title: str, test_observations: Array, prefix: str = "policy") -> str:
+def header_text(program: Program, title: str, tested: Inputs, prefix: str = "policy") -> str:
+    """The self-test runs the first observations of `tested`."""
     check_prefix(prefix)
-    lowered = Lowered(program)
+    lowered = lower(program)
+    if program.success_rule or program.precision == "int8":
+        lowered.code.use(BITS)
     sizes = {"obs": program.obs_size, "act": program.spec.action_size, "state": program.state_size}
-    doubles = "" if program.origin is None else f"\n#define {prefix.upper()}_OBS_DOUBLE 1"
+    more = "".join(f"#define {prefix.upper()}_{name} {value}\n" for name, value in _defines(program).items())
+    state = _STATE.replace("$executed", lowered.executed) * bool(program.state_size)
     return "".join(
         [
             _top_comment(program, title, prefix, lowered.footprint),
-            fill(_OPENING, prefix, **sizes, doubles=doubles),
-            *(array_definition(prefix, name, values) for name, values in lowered.constants.items()),
-            *(fill(f"\n{kernel.source}", prefix) for kernel in lowered.kernels.values()),
-            fill(_STATE * bool(program.state_size) + _act(program, lowered), prefix),
-            _self_test(program, test_observations[:SELF_TEST_STEPS], prefix),
+            fill(_OPENING, prefix, **sizes, more=more),
+            *(array_definition(prefix, name, values) for name, values in lowered.code.constants.items()),
+            *(fill(f"\n{kernel.source}", prefix) for kernel in lowered.code.kernels.values()),
+            fill(state + _act(program, lowered), prefix),
+            _success(program, prefix),
+            _self_test(program, tested[:SELF_TEST_STEPS], prefix),
             _CLOSING,
         ]
     )
 
 
-def _obs_type(program: Program) -> str:
-    return "float" if program.origin is None else "double"
+def _defines(program: Program) -> dict[str, object]:
+    defines: dict[str, object] = {} if program.origin is None else {"OBS_DOUBLE": 1}
+    if program.spec.cameras:
+        defines |= {"CAMERAS": len(program.spec.cameras), "FRAMES": program.frames}
+        defines |= {f"PICTURE{index}_BYTES": size for index, size in enumerate(program.picture_bytes)}
+    return defines
+
+
+def _parameters(program: Program) -> dict[str, str]:
+    """Their types, by name."""
+    return {
+        **({"state": "${p}_state *"} if program.state_size else {}),
+        "obs": "const float *" if program.origin is None else "const double *",
+        **({"pictures": "const uint8_t *const *"} if program.spec.cameras else {}),
+        "action": "float *",
+    }
 
 
 def _act(program: Program, lowered: Lowered) -> str:
-    types = {"floats": "float", "integers": "int16_t"}
     lines = [
-        *(f"{types[kind]} {kind}[{length}] ${{P}}_ALIGNED;" for kind, length in lowered.arrays.items()),
+        *(
+            f"{C_TYPES[kind]} {kind}[{size}]{' ${P}_ALIGNED' * (kind == 'integers')};"
+            for kind, size in lowered.arrays.items()
+        ),
         "int i, finite = 1;",
-        *lowered.statements,
+        "(void)i, (void)obs;",
+        *lowered.code.lines,
         *["${p}_executed(state, action);"] * bool(program.state_size),
         "return !finite;",
     ]
-    state = "${p}_state *state, " * bool(program.state_size)
-    body = "".join(f"    {line}\n" for line in lines)
-    parameters = f"({state}const {_obs_type(program)} *obs, float *action)"
+    body, names = "".join(f"    {line}\n" for line in lines), _parameters(program)
+    parameters = ", ".join(kind + name for name, kind in names.items())
     return (
-        f"\nstatic inline int ${{p}}_act_checked{parameters}\n{{\n{body}}}\n"
-        f"\nstatic inline void ${{p}}_act{parameters}\n{{\n"
-        f"    (void)${{p}}_act_checked({'state, ' * bool(state)}obs, action);\n}}\n"
+        f"\nstatic inline int ${{p}}_act_checked({parameters})\n{{\n{body}}}\n"
+        f"\nstatic inline void ${{p}}_act({parameters})\n{{\n"
+        f"    (void)${{p}}_act_checked({', '.join(names)});\n}}\n"
     )
 
 
-def _self_test(program: Program, observations: Array, prefix: str) -> str:
-    state, actions = np.zeros((1, program.state_size), np.float32), []
-    for row in observations:
-        outputs = interpret(program, Inputs(row[None], state))
+def _success(program: Program, prefix: str) -> str:
+    if not program.success_rule:
+        return ""
+    run, threshold = program.success_rule
+    return fill(_SUCCESS, prefix, run=run, bits=f"{int(np.float32(threshold).view(np.int32)):#x}L")
+
+
+def _self_test(program: Program, tested: Inputs, prefix: str) -> str:
+    """Every step has the first one's pictures, which take much flash."""
+    state, actions, pictures = np.zeros((1, program.state_size), np.float32), [], tested[:1].pictures
+    for row in tested.obs:
+        outputs = interpret(program, Inputs(row[None], state, pictures))
         state = outputs.state
         actions.append(outputs.action)
-    arrays = {"test_obs": observations, "test_actions": np.concatenate(actions)}
+    stored = {f"test_picture{index}": stacks for index, stacks in enumerate(pictures)}
+    arrays = {"test_obs": tested.obs, "test_actions": np.concatenate(actions), **stored}
+    differs = f"{prefix}_bits(&action[i]) != {prefix}_bits(expected)"
+    if program.precision == "float32":
+        arrays["test_tolerance"] = _SELF_TEST_TOLERANCE * program.spec.action.centre_and_radius[1]
+        differs = f"!({prefix.upper()}_FABS(action[i] - *expected) <= {prefix}_test_tolerance[i])"
+    listed = ", ".join(f"{prefix}_{name}" for name in stored)
+    prelude = [f"const uint8_t *const pictures[] = {{{listed}}};"] * bool(stored)
+    prelude += [f"{prefix}_state state;", f"{prefix}_reset(&state);"] * bool(program.state_size)
+    obs = f"{prefix}_test_obs + step * {prefix.upper()}_OBS_DIM" if program.obs_size else "0"
     return fill(
         _SELF_TEST,
         prefix,
-        arrays="".join(array_definition(prefix, *item) for item in arrays.items()),
-        steps=len(observations),
-        reset=f"\n    {prefix}_state state;\n    {prefix}_reset(&state);" * bool(program.state_size),
-        state="&state, " * bool(program.state_size),
-        tolerance=float_literal(_SELF_TEST_TOLERANCE),
+        arrays="".join(array_definition(prefix, name, x) for name, x in arrays.items() if x.size),
+        steps=len(tested),
+        prelude="".join(f"\n    {line}" for line in prelude),
+        arguments="&state, " * bool(program.state_size) + obs + ", pictures" * bool(stored),
+        differs=differs,
     )
 
 
@@ -186,12 +247,16 @@ def _top_comment(program: Program, title: str, prefix: str, footprint: Footprint
     if program.state_size:
         lines += [
             f"{p}_state state;",
-            f"{p}_reset(&state);             at the start of each episode",
-            f"{p}_act(&state, obs, action);  at each step",
+            f"{p}_reset(&state);  at the start of each episode",
+            f"{p}_act(&{', '.join(_parameters(program))});  at each step",
             f"{p}_executed(&state, action);  afterwards, only if another action was taken",
         ]
     else:
-        lines.append(f"void {p}_act(const {_obs_type(program)} obs[], float action[])")
+        obs, pictures = "float" if program.origin is None else "double", "const uint8_t *const pictures[], "
+        lines.append(f"void {p}_act(const {obs} obs[], {pictures * bool(spec.cameras)}float action[])")
+    if program.success_rule:
+        run, threshold = program.success_rule
+        lines.append(f"{p}_is_success(&streak, action) is 1 after {run} in a row of {threshold:g} or more.")
     lines += ["", "Observations and actions are in the task's own units."]
     if program.origin is not None:
         lines.append("Observations are doubles, since some lie too far from zero for a float.")
@@ -200,6 +265,12 @@ def _top_comment(program: Program, title: str, prefix: str, footprint: Footprint
         one_hot = "" if entry.one_hot_from is None else f", one-hot from {entry.one_hot_from}"
         lines.append(f"obs[{first}..{first + entry.size - 1}]: {entry.key}{one_hot}")
         first += entry.size
+    for index, camera in enumerate(spec.cameras):
+        height, width, colours = camera.shape
+        frames = f"its last {program.frames} frames, oldest first, each " * (program.frames > 1)
+        lines.append(
+            f"pictures[{index}]: {camera.key}, {frames}{height} rows of {width} pixels of {colours} bytes"
+        )
     for index, part in enumerate(spec.action.parts):
         meaning = f"{part.low:g} to {part.high:g}"
         if part == Discrete(part.name):
@@ -209,6 +280,7 @@ def _top_comment(program: Program, title: str, prefix: str, footprint: Footprint
         elif isinstance(part, Discrete):
             meaning += f", in {part.choices} even choices"
         lines.append(f"action[{index}]: {part.name and part.name + ', '}{meaning}")
+    pictured = f"{footprint.picture_bytes} of pictures, " * bool(spec.cameras)
     kept = ", and leaves the memory as it was" * bool(program.memory_size)
     lines += [
         "",
@@ -223,7 +295,7 @@ def _top_comment(program: Program, title: str, prefix: str, footprint: Footprint
         f"Flash: at most {footprint.flash_bytes} bytes, {footprint.constant_bytes} of them constants, "
         "for each source file that calls it.",
         f"RAM: at most {footprint.ram_bytes} bytes: {footprint.stack_bytes} of stack, "
-        f"{footprint.state_bytes} of state, and no heap.",
+        f"{footprint.state_bytes} of state, {pictured}and no heap.",
         "",
         f"Define {p.upper()}_SELF_TEST to get int {p}_self_test(void), which returns 0 on a faithful build.",
     ]

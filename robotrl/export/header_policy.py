@@ -11,12 +11,13 @@ import numpy as np
 from robotrl.core.errors import UserError
 from robotrl.core.observations import policy_vector
 from robotrl.core.specs import Array, Observation, TaskSpec
-from robotrl.export.cortex_m4 import CortexM4
-from robotrl.export.exportable import describe_policy, refuse_images
+from robotrl.export.exportable import describe_policy
 from robotrl.export.interpreter import Inputs, interpret
 from robotrl.export.provenance import came_from
 from robotrl.export.runner import Build, Runner
 from robotrl.export.samples import random_inputs
+from robotrl.export.targets import Emulated
+from robotrl.nn.images import push_frames
 from robotrl.policies.folder import StoredPolicy
 from robotrl.policies.protocols import Policy, State
 
@@ -30,9 +31,13 @@ class HeaderPolicy(Policy):
     def __init__(self, spec: TaskSpec, runner: Runner) -> None:
         super().__init__(spec, None)
         self._runner = runner
+        self._frames = runner.build.pictures[0] // spec.cameras[0].size if spec.cameras else 1
 
     def initial_state(self, envs: int) -> State:
-        return {"values": np.zeros((envs, self._runner.build.state), np.float32)}
+        return {
+            "values": np.zeros((envs, self._runner.build.state), np.float32),
+            "filled": np.zeros(envs, bool),
+        }
 
     def step(
         self,
@@ -47,30 +52,38 @@ class HeaderPolicy(Policy):
         if values.size:
             # After a takeover, it is not what the header proposed.
             values[:, -self.spec.action_size :] = executed
-        outputs = self._runner.run(Inputs(policy_vector(self.spec, observation, len(executed)), values))
-        return self.spec.action.to_unit_range(outputs.action), {"values": outputs.state}
+        stacks = {
+            name: push_frames(state.get(name), observation[camera.key], state["filled"], self._frames)
+            for camera in self.spec.cameras
+            for name in [f"frames/{camera.key}"]
+        }
+        obs = policy_vector(self.spec, observation, len(executed))
+        outputs = self._runner.run(Inputs(obs, values, tuple(stacks.values())))
+        following = {"values": outputs.state, "filled": np.ones(len(obs), bool), **stacks}
+        return self.spec.action.to_unit_range(outputs.action), following
 
 
 @contextmanager
 def acting_by_header(stored: StoredPolicy, path: str, target: str | None) -> Iterator[StoredPolicy]:
     spec = stored.description.spec
-    refuse_images(spec)
     build = read_header(Path(path).expanduser())
     if (build.obs, build.act) != (spec.vector_size("policy"), spec.action_size):
         raise UserError(
             f"{path} maps {build.obs} observations to {build.act} actions, but {spec.name} has "
             f"{spec.vector_size('policy')} and {spec.action_size}. Name the run that it was exported from."
         )
-    with (CortexM4 if target else Runner)(build) as runner:
+    with Emulated(build, target=target) if target else Runner(build) as runner:
         known = came_from(build.header, stored)
-        if not (_acts_like(stored, runner) if known is None else known):
+        if not (
+            not (spec.cameras or build.pictures) and _acts_like(stored, runner) if known is None else known
+        ):
             raise UserError(
                 f"{path} was exported from another policy, or from this run at another time. Name the policy "
                 "that it came from, or export this one again."
             )
         policy = HeaderPolicy(spec, runner)
         # The emulator starts during this step, and not during a robot's first.
-        runner.run(Inputs(np.zeros((1, build.obs)), np.zeros((1, build.state))))
+        policy.step_on_nothing()
         yield dataclasses.replace(stored, policy=policy)
 
 
@@ -97,4 +110,6 @@ def read_header(path: Path) -> Build:
     if not {"obs", "act"} <= sizes.keys() or 0 < sizes.get("state", 0) < sizes["act"]:
         raise UserError(f"{path} is not a C header from `robotrl export`. Give --header one that is.")
     doubles = f"\n#define {prefix.upper()}_OBS_DOUBLE 1" in text
-    return Build(text, prefix, sizes["obs"], sizes["act"], sizes.get("state", 0), doubles=doubles)
+    pattern = rf"^#define {prefix.upper()}_PICTURE\d+_BYTES (\d{{1,9}})\b"
+    pictures = tuple(map(int, re.findall(pattern, text, re.MULTILINE)))
+    return Build(text, prefix, sizes["obs"], sizes["act"], sizes.get("state", 0), 0, doubles, pictures)

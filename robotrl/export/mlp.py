@@ -6,7 +6,8 @@ from torch import Tensor, nn
 from robotrl.core.errors import UserError
 from robotrl.export import program as ops
 from robotrl.export.choices import chosen_action, chosen_logits
-from robotrl.export.exportable import Exportable, linear, normalised
+from robotrl.export.exportable import Exportable, Images, linear, normalised
+from robotrl.export.pictures import vision_features
 from robotrl.nn.networks import LAYER_NORM_EPSILON, Ops
 from robotrl.policies.mlp import MlpPolicy
 
@@ -29,21 +30,20 @@ def describe_mlp(policy: MlpPolicy) -> Exportable:
             "a policy that decides several actions at once cannot be exported. Train one that can from it "
             "with `robotrl distill`, or deploy it with `robotrl run`."
         )
-    x, memory = ops.observation(spec), None
+    parts, memory, vision = [normalised(spec, policy.normaliser)], None, policy.encoder.vision
     if policy.history_size:
         # The newest action is part of every state, so the memory holds only the older ones.
-        history = ops.executed_action(spec)
+        parts.append(ops.executed_action(spec))
         if policy.history_size > size:
-            history = ops.concat(ops.memory(policy.history_size - size), history)
-            memory = history[size:]
-        x = ops.concat(x, history)
-    x = policy.network.features(normalised(x, policy.normaliser), ProgramOps())
+            parts[-1] = ops.concat(ops.memory(policy.history_size - size), parts[-1])
+            memory = parts[-1][size:]
+    frames = policy.architecture.vision.frames
+    x = policy.network.features(ops.concat(*parts, *vision_features(spec, vision, frames)), ProgramOps())
 
-    def reference(obs: Tensor, older: Tensor, executed: Tensor) -> tuple[Tensor, Tensor]:
-        actions = torch.cat([older, executed], dim=1)
-        outputs = policy.network(policy.normaliser(torch.cat([obs, actions], dim=1)))
+    def reference(obs: Tensor, older: Tensor, executed: Tensor, images: Images) -> tuple[Tensor, Tensor]:
+        actions, seen = torch.cat([older, executed], dim=1), [vision.of_frames(images)] if vision else []
+        outputs = policy.network(policy.normaliser(torch.cat([obs, actions, *seen], dim=1)))
         return chosen_logits(outputs, spec.action), actions[:, size:]
 
-    return Exportable(
-        ops.Program(spec, chosen_action(x, policy.network.head, spec.action), memory), reference
-    )
+    action = chosen_action(x, policy.network.head, spec.action)
+    return Exportable(ops.Program(spec, action, memory, frames), reference)

@@ -3,9 +3,11 @@
 Each kind of policy describes itself with the functions here. The C, int8 and ONNX back ends read only that.
 """
 
-from dataclasses import dataclass
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
@@ -64,7 +66,7 @@ class Bound(Node):
 
 
 class Standardise(Node):
-    """(x - centre) * scale."""
+    """(x - centre) * scale, of the observation."""
 
     centre: Array
     scale: Array
@@ -99,28 +101,93 @@ class Choice(Node):
     groups: int
 
 
-class Quantise(Node):
-    """To int16, rounded and saturated: x * scale, or with a centre, (x - centre) * scale for each entry."""
+@dataclass(frozen=True)
+class Window:
+    """What one output of a convolution reads. It is padded with zeros."""
 
-    centre: Array | None
-    scale: Array
+    # Of its input.
+    height: int
+    width: int
+    channels: int
+    kernel: int
+    stride: int
+    padding: int
+
+    @property
+    def outputs(self) -> tuple[int, int]:
+        """Rows and columns."""
+        reach = 2 * self.padding - self.kernel
+        return (self.height + reach) // self.stride + 1, (self.width + reach) // self.stride + 1
+
+    @property
+    def size(self) -> int:
+        return self.kernel**2 * self.channels
+
+
+class Convolutions(Node):
+    """Some frames of one camera through layers, each a dense one on a patch: frame, row, column, channel.
+
+    It gives the last layer's rows, one after another. With `moments` it gives, over that layer's squares,
+    each channel's mean x, y, xx, xy and yy.
+    """
+
+    camera: int
+    frames: range
+    # Taken off each pixel: one number, or a picture.
+    centre: Array
+    windows: tuple[Window, ...]
+    layers: tuple["Dense | IntegerDense", ...]
+    moments: bool = False
+
+
+class Vision(Node):
+    """All cameras through a torch module. ONNX takes the module, and a header what `convolved` makes."""
+
+    module: Any
+    convolved: Callable[[], Node]
+
+
+# The rest are an int8 program's, in which all else is fixed point. See `fixed_point.py`.
+
+
+class Read(Node):
+    """From floats. `table` has a row for each entry, or one for all."""
+
+    table: Array
+
+
+class Origin(Node):
+    """The observation as it is, where a table has taken the place of its `Bound`."""
+
+    origin: Array
+
+
+class Write(Node):
+    """To floats."""
+
+
+class Pick(Node):
+    """The value at a one-hot input's place."""
+
+    values: Array
+
+
+class Narrow(Node):
+    """Its inputs as int16, one after another. Each is read from floats by a table, or else scaled."""
+
+    recipes: tuple[Array | tuple[int, int], ...]
 
 
 class IntegerDense(Node):
-    """int16 inputs, int8 weights and int32 sums.
-
-    A float32 `scale` turns each sum into a float. An int32 one is a fraction of 2**32 that turns it into the
-    next layer's int16, through a ReLU.
-    """
+    """int16 inputs, int8 weights and int32 sums. Each output is its sum * scale >> shift."""
 
     weight: Array
     bias: Array
     scale: Array
+    shift: int
     relu: bool
-
-    @property
-    def stays_integer(self) -> bool:
-        return self.scale.dtype == np.int32
+    # It gives the next layer's int16, through a ReLU, and its shift is 32.
+    narrows: bool
 
 
 @dataclass(frozen=True)
@@ -132,6 +199,11 @@ class Program:
     action: Node
     # What the next step reads as its memory.
     memory: Node | None = None
+    # How many of each camera's newest frames a step is given.
+    frames: int = 1
+    precision: Literal["float32", "int8"] = "float32"
+    # A classifier's: its one action is a probability, and a success is this many in a row at that or more.
+    success_rule: tuple[int, float] | None = None
 
     @cached_property
     def nodes(self) -> list[Node]:
@@ -148,6 +220,21 @@ class Program:
             visit(output)
         return list(ordered)
 
+    def rewritten(self, rewrite: Callable[[Node], Node]) -> "Program":
+        """`rewrite` is given each node with its inputs already rewritten."""
+        new: dict[Node, Node] = {}
+        for node in self.nodes:
+            new[node] = rewrite(msgspec.structs.replace(node, inputs=tuple(new[x] for x in node.inputs)))
+        return replace(self, action=new[self.action], memory=self.memory and new[self.memory])
+
+    @property
+    def picture_shapes(self) -> list[tuple[int, ...]]:
+        return [(self.frames, *camera.shape) for camera in self.spec.cameras]
+
+    @property
+    def picture_bytes(self) -> tuple[int, ...]:
+        return tuple(map(math.prod, self.picture_shapes))
+
     @property
     def obs_size(self) -> int:
         return self.spec.vector_size("policy")
@@ -155,7 +242,9 @@ class Program:
     @cached_property
     def origin(self) -> Array | None:
         """Of observations too far from zero for float32. They come as float64, and it is taken off first."""
-        origins = (node.origin for node in self.nodes if isinstance(node, Bound) and node.origin.any())
+        origins = (
+            node.origin for node in self.nodes if isinstance(node, Bound | Origin) and node.origin.any()
+        )
         return next(origins, None)
 
     @property
@@ -181,12 +270,21 @@ class Program:
         return sum(node.size for node in self.choices) + self.action.size
 
     @property
-    def macs(self) -> int:
-        return sum(node.weight.size for node in self.nodes if isinstance(node, Dense | IntegerDense))
+    def layers(self) -> list[tuple[Dense | IntegerDense, int]]:
+        """Each with the number of times that a step applies it."""
+        found = [(node, 1) for node in self.nodes if isinstance(node, Dense | IntegerDense)]
+        for node in self.nodes:
+            if isinstance(node, Convolutions):
+                found += zip(node.layers, (math.prod(w.outputs) for w in node.windows), strict=True)
+        return found
 
     @property
-    def precision(self) -> str:
-        return "int8" if any(isinstance(node, IntegerDense) for node in self.nodes) else "float32"
+    def weights(self) -> int:
+        return sum(layer.weight.size for layer, _ in self.layers)
+
+    @property
+    def macs(self) -> int:
+        return sum(layer.weight.size * times for layer, times in self.layers)
 
 
 def observation(spec: TaskSpec) -> Node:
@@ -207,7 +305,8 @@ def constant(values: ArrayLike) -> Node:
 
 
 def concat(*parts: Node) -> Node:
-    return Concat(parts, sum(part.size for part in parts))
+    parts = tuple(part for part in parts if part.size)
+    return parts[0] if len(parts) == 1 else Concat(parts, sum(part.size for part in parts))
 
 
 def bound(obs: Node, origin: ArrayLike, low: ArrayLike, high: ArrayLike) -> Node:

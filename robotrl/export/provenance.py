@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 
 from robotrl.export.c_source import comment_text
+from robotrl.export.library import is_library
 from robotrl.policies.folder import StoredPolicy
 
 _TITLE = re.compile(r"/\*\s+\* (?P<policy>.*, from robotrl\.)(?: Weights: (?P<digest>\w+)\.)?$", re.MULTILINE)
@@ -14,12 +15,19 @@ _TITLE_CHARACTERS = 1 << 16
 
 
 def title_of(stored: StoredPolicy) -> str:
-    return f"{_summary(stored)} Weights: {_digest(stored)}."
+    return titled(_summary(stored), stored.policy)
+
+
+def titled(summary: str, model: torch.nn.Module) -> str:
+    """`summary` ends in ", from robotrl."."""
+    return f"{summary} Weights: {_digest(model)}."
 
 
 def is_export(path: Path) -> bool:
     if not path.is_file():
         return False
+    if path.suffix.lower() == ".zip":
+        return is_library(path)
     if path.suffix.lower() != ".onnx":
         with path.open(encoding="utf-8-sig", errors="replace") as file:
             return bool(_TITLE.match(file.read(_TITLE_CHARACTERS)))
@@ -37,7 +45,7 @@ def came_from(header: str, stored: StoredPolicy) -> bool | None:
     """None if the header's top comment does not settle it."""
     title = _TITLE.search(header)
     if title and title["digest"]:
-        return title["digest"] == _digest(stored)
+        return title["digest"] == _digest(stored.policy)
     return False if title and title["policy"] != comment_text(_summary(stored)) else None
 
 
@@ -46,8 +54,8 @@ def _summary(stored: StoredPolicy) -> str:
     return f"{agent} policy for {task} after {stored.version} updates, from robotrl."
 
 
-def _digest(stored: StoredPolicy) -> str:
+def _digest(model: torch.nn.Module) -> str:
     """Of the tensors' values alone, so that it outlives a change of their names."""
-    tensors = stored.policy.state_dict().values()
+    tensors = model.state_dict().values()
     parts = (hashlib.sha256(tensor.cpu().to(torch.float64).numpy().tobytes()).digest() for tensor in tensors)
     return hashlib.sha256(b"".join(sorted(parts))).hexdigest()[:16]

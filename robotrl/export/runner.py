@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from importlib.resources import files
+from itertools import accumulate
 from pathlib import Path
 from typing import Self
 
@@ -36,20 +37,25 @@ class Build:
     state: int = 0
     logits: int = 0
     doubles: bool = False  # the observation's type
+    pictures: tuple[int, ...] = ()  # the bytes of each camera's frames
 
     @classmethod
     def of(cls, program: Program, header: str, prefix: str, *, trace: bool) -> Self:
-        sizes = program.obs_size, program.spec.action_size, program.state_size
-        return cls(header, prefix, *sizes, program.logit_size if trace else 0, program.origin is not None)
+        sizes = program.obs_size, program.spec.action_size, program.state_size, program.logit_size * trace
+        return cls(header, prefix, *sizes, program.origin is not None, program.picture_bytes)
 
     @property
     def defines(self) -> list[str]:
-        obs = self.obs * (1 + self.doubles)
-        return [f"-DOBS={obs}", f"-DACT={self.act}", f"-DSTATE={self.state}", f"-DLOGITS={self.logits}"]
+        *starts, end = accumulate(self.pictures, initial=4 * self.obs * (1 + self.doubles))
+        sizes = {"OBS": -(-end // 4), "ACT": self.act, "STATE": self.state, "LOGITS": self.logits}
+        places = [f"-DPICTURES={','.join(f'AT({start})' for start in starts)}"] * bool(starts)
+        return [*(f"-D{name}={size}" for name, size in sizes.items()), *places]
 
-    def words(self, obs: Array) -> Array:
-        """Observations as the harness holds them: a double takes the place of two floats."""
-        return np.ascontiguousarray(obs, np.float64 if self.doubles else np.float32).view(np.float32)
+    def words(self, inputs: Inputs) -> Array:
+        """The observations and then the pictures, as the floats in which the harness holds their bytes."""
+        obs = np.ascontiguousarray(inputs.obs, np.float64 if self.doubles else np.float32).view(np.uint8)
+        spare = np.zeros((len(obs), -sum(self.pictures) % 4), np.uint8)
+        return np.hstack([obs, *(x.reshape(len(x), -1) for x in inputs.pictures), spare]).view(np.float32)
 
 
 def find_compiler() -> list[str] | None:
@@ -91,7 +97,7 @@ class Runner:
     def run(self, inputs: Inputs) -> Outputs:
         build, replies = self.build, []
         assert self._process.stdin
-        for request in np.hstack([build.words(inputs.obs), inputs.state.astype(np.float32)]):
+        for request in np.hstack([build.words(inputs), inputs.state.astype(np.float32)]):
             with suppress(BrokenPipeError):  # the missing reply reports it
                 self._process.stdin.write(request.tobytes())
             replies.append(self._read(4 * (build.state + build.act + build.logits)))

@@ -16,6 +16,8 @@ from robotrl.storage.store import EpisodeStore
 
 RECORDED_STEPS, RANDOM_STEPS = 2000, 500
 _EPISODES, _LONGEST_EPISODE, _RANDOM_EPISODES = 48, 1000, 10
+# With cameras, a step costs so much more that a fifth as many are used. This much is read of the episodes.
+_FEWER_WITH_CAMERAS, _PICTURE_BYTES = 5, 256 << 20
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,7 @@ class _Episode:
     observations: Array
     # What led to each observation, in the env's own units. The first row means nothing.
     actions: Array
+    frames: tuple[Array, ...]  # of each camera
 
 
 def recorded_inputs(exportable: Exportable, run: Path) -> Inputs | None:
@@ -32,45 +35,64 @@ def recorded_inputs(exportable: Exportable, run: Path) -> Inputs | None:
     if not EpisodeStore.exists(folder):
         return None
     with EpisodeStore(folder) as store:
-        if store.spec.difference(spec):
+        # A classifier reads some of a task's observations, and no actions.
+        reads_some = exportable.program.success_rule and set(spec.observations) <= set(
+            store.spec.observations
+        )
+        if not reads_some and store.spec.difference(spec):
             return None
-        ids, codec, episodes = store.episode_ids(), Codec(spec), []
-        for index in _spread(len(ids), _EPISODES):
-            rows = store.episode_rows(ids[index])[:_LONGEST_EPISODE]
+        ids, codec, episodes = store.episode_ids(), Codec(store.spec), []
+        room = _PICTURE_BYTES // max(sum(exportable.program.picture_bytes), 1)
+        chosen = _spread(len(ids), min(_EPISODES, max(room // 100, 1)))
+        for index in chosen:
+            rows = store.episode_rows(ids[index])[: min(_LONGEST_EPISODE, room // len(chosen) + 1)]
             if events := [row.event for row in rows if isinstance(row.event, Start | Step)]:
-                vectors = [policy_vector(spec, codec.unpack(event.observation), 1)[0] for event in events]
-                actions = [
-                    unpack_action(e.action) if isinstance(e, Step) else spec.action_low for e in events
-                ]
-                episodes.append(
-                    _Episode(np.array(vectors, exportable.program.obs_dtype), np.array(actions, np.float32))
+                observed = [codec.unpack(event.observation) for event in events]
+                vectors = np.array(
+                    [policy_vector(spec, x, 1)[0] for x in observed], exportable.program.obs_dtype
                 )
+                frames = tuple(np.array([x[camera.key] for x in observed]) for camera in spec.cameras)
+                actions = [
+                    unpack_action(e.action) if isinstance(e, Step) else store.spec.action_low for e in events
+                ]
+                episodes.append(_Episode(vectors, np.array(actions, np.float32), frames))
     if not episodes:
         return None
     inputs = _replay(exportable, episodes)
-    return inputs[_spread(len(inputs), RECORDED_STEPS)]
+    return inputs[_spread(len(inputs), RECORDED_STEPS // (_FEWER_WITH_CAMERAS if spec.cameras else 1))]
 
 
 def random_inputs(exportable: Exportable, steps: int = RANDOM_STEPS) -> Inputs:
     """Observations with the mean and deviation of training, after random actions."""
     spec, rng = exportable.program.spec, np.random.default_rng(0)
     mean, deviation = _statistics(exportable.program)
-    shape = (_RANDOM_EPISODES, steps // _RANDOM_EPISODES)
+    shape = (_RANDOM_EPISODES, steps // _RANDOM_EPISODES // (_FEWER_WITH_CAMERAS if spec.cameras else 1))
     observations = rng.normal(mean, deviation, (*shape, len(mean))).astype(exportable.program.obs_dtype)
     actions = spec.action.to_env_units(rng.uniform(-1, 1, (*shape, spec.action_size)))
-    return _replay(exportable, list(map(_Episode, observations, actions)))
+    frames = [tuple(_random_frames(rng, shape[1], c.shape) for c in spec.cameras) for _ in observations]
+    return _replay(exportable, list(map(_Episode, observations, actions, frames)))
+
+
+def _random_frames(rng: np.random.Generator, count: int, shape: tuple[int, ...]) -> Array:
+    """Noisy squares of colour. In noise alone, one picture is much like another."""
+    squares = rng.integers(0, 224, (count, 4, 4, shape[2]), np.uint8)
+    rows, columns = (4 * np.arange(side) // side for side in shape[:2])
+    return squares[:, rows][:, :, columns] + rng.integers(0, 33, (count, *shape), np.uint8)
 
 
 def joined(*parts: Inputs | None) -> Inputs:
     given = [part for part in parts if part]
-    return Inputs(np.concatenate([x.obs for x in given]), np.concatenate([x.state for x in given]))
+    pictures = tuple(map(np.concatenate, zip(*(x.pictures for x in given), strict=True)))
+    return Inputs(np.concatenate([x.obs for x in given]), np.concatenate([x.state for x in given]), pictures)
 
 
 def torch_step(exportable: Exportable, inputs: Inputs) -> tuple[Array, Array]:
     """The logits and the next memory."""
-    arrays = inputs.obs, *np.split(inputs.state, [exportable.program.memory_size], axis=1)
+    memory, executed = map(torch.tensor, np.split(inputs.state, [exportable.program.memory_size], axis=1))
+    cameras = zip(exportable.program.spec.cameras, inputs.pictures, strict=True)
+    images = {camera.key: torch.tensor(stacks) for camera, stacks in cameras}
     with torch.inference_mode():
-        logits, memory = exportable.reference(*map(torch.tensor, arrays))
+        logits, memory = exportable.reference(torch.tensor(inputs.obs), memory, executed, images)
     return logits.numpy(), memory.numpy()
 
 
@@ -87,9 +109,11 @@ def _replay(exportable: Exportable, episodes: list[_Episode]) -> Inputs:
                 np.array([episode.actions[time] for episode in running])
             )
             state = np.hstack([torch_step(exportable, steps[-1])[1][: len(running)], executed])
-        steps.append(
-            Inputs(np.array([episode.observations[time] for episode in running]), state[: len(running)])
-        )
+        # An episode's first frame repeats.
+        stacked = np.arange(time + 1 - program.frames, time + 1).clip(0)
+        stacks = ([frames[stacked] for frames in episode.frames] for episode in running)
+        obs = np.array([episode.observations[time] for episode in running])
+        steps.append(Inputs(obs, state[: len(running)], tuple(map(np.array, zip(*stacks, strict=True)))))
     return joined(*steps)
 
 

@@ -10,7 +10,6 @@ from robotrl.core import registry
 from robotrl.core.actions import ActionSpec, Continuous, Discrete
 from robotrl.core.specs import ObservationSpec, TaskSpec
 from robotrl.export.check import compare, same_bits
-from robotrl.export.cortex_m4 import CortexM4
 from robotrl.export.exportable import describe_policy
 from robotrl.export.header import header_text
 from robotrl.export.interpreter import Inputs, interpret
@@ -18,6 +17,7 @@ from robotrl.export.onnx_model import onnx_bytes, run_onnx
 from robotrl.export.quantise import quantise
 from robotrl.export.runner import Build, Runner
 from robotrl.export.samples import random_inputs
+from robotrl.export.targets import Emulated
 from robotrl.policies.loaded import LoadedPolicy
 from support.agents import CHOICES, SPEC
 from support.exports import STRICT, built, lively_policy, untraced
@@ -48,7 +48,7 @@ def check_everywhere(policy, precision):
     exportable, program, inputs, build = built(policy, precision)
     expected = interpret(program, inputs)
     assert expected.logits[:, -1].std() > 0.01
-    for runner in (Runner, CortexM4):
+    for runner in (Runner, Emulated):
         with runner(build, STRICT) as built_header:
             found = built_header.run(inputs)
         assert found.logits is not None and same_bits(expected, found)
@@ -61,7 +61,7 @@ def test_unordered_choices_agree_everywhere_and_are_whole_numbers(name):
     policy = lively_policy(name, spec=CHOICES)
     check_everywhere(policy, "float32")
     exportable, program, inputs, _ = built(policy)
-    found = run_onnx(onnx_bytes(program, "choices"), inputs)
+    found = run_onnx(onnx_bytes(program, "choices"), program, inputs)
     assert compare(exportable, inputs, found).worst <= 1e-5
     for actions in (found.action, interpret(quantise(program, inputs), inputs).action):
         assert {2.0} < {2.0, *actions[:, 2]} <= set(range(2, 9))
@@ -92,9 +92,9 @@ def test_layers_of_one_unit_agree_everywhere(precision):
     [
         (Runner, ["-std=gnu11", "-O3", "-march=native"]),
         (Runner, ["-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]),
-        (CortexM4, ["-DPOLICY_PORTABLE"]),
-        (CortexM4, ["-O0"]),
-        (CortexM4, ["-Os", "-ffast-math", "-ffreestanding", "-fno-omit-frame-pointer"]),
+        (Emulated, ["-DPOLICY_PORTABLE"]),
+        (Emulated, ["-O0"]),
+        (Emulated, ["-Os", "-ffast-math", "-ffreestanding", "-fno-omit-frame-pointer"]),
     ],
 )
 def test_no_compiler_option_and_no_wild_observation_changes_a_bit(runner, flags):
@@ -104,11 +104,30 @@ def test_no_compiler_option_and_no_wild_observation_changes_a_bit(runner, flags)
         assert all(same_bits(interpret(program, given), header.run(given)) for given in (inputs, wild))
 
 
+@pytest.mark.parametrize("target", ["cortex-m0plus", "riscv32"])
+@pytest.mark.parametrize("words", [("rlpd",), ("flow", "agent.method=fql"), *AGENTS[-3:]], ids=" ".join)
+def test_chips_without_floating_point_give_the_same_int8_bits_in_integers_alone(words, target):
+    _, program, inputs, build = built(lively_policy(*words), "int8")
+    inputs.obs[3, 1] = np.nan
+    with Emulated(build, STRICT, target) as chip:
+        assert same_bits(interpret(program, inputs[:20]), chip.run(inputs[:20]))
+        cost = chip.measure(inputs[:20])
+    assert not cost.soft_float and 2 * program.macs < cost.instructions < 40 * program.macs + 20_000
+
+
+@pytest.mark.parametrize("target", ["cortex-m0plus", "riscv32"])
+def test_those_chips_give_the_same_float32_bits_in_software(target):
+    _, program, inputs, build = built(lively_policy("rlpd"))
+    with Emulated(build, STRICT, target) as chip:
+        assert same_bits(interpret(program, inputs[:20]), chip.run(inputs[:20]))
+        assert chip.measure(inputs[:20]).soft_float
+
+
 def test_the_cortex_m4_uses_its_dsp_instructions_unless_told_not_to():
     _, _, inputs, build = built(lively_policy("td3"), "int8", trace=False)
     counts = []
     for flags in ([], ["-DPOLICY_PORTABLE"]):
-        with CortexM4(build, flags) as target:
+        with Emulated(build, flags) as target:
             target.run(inputs[:1])
             counts.append(target.measure(inputs[:1]).instructions)
     assert counts[0] < 0.7 * counts[1]
@@ -128,7 +147,7 @@ def test_the_cortex_m4_uses_its_dsp_instructions_unless_told_not_to():
 )
 def test_the_stated_ram_and_flash_cover_what_is_measured(words, precision):
     _, program, inputs, build = built(lively_policy(*words), precision)
-    with CortexM4(untraced(build), ["-Os"] if precision == "int8" else []) as target:
+    with Emulated(untraced(build), ["-Os"] if precision == "int8" else []) as target:
         target.run(inputs[:5])
         cost = target.measure(inputs[:5])
     flash, ram = (int(re.search(rf"{what}: at most (\d+)", build.header)[1]) for what in ("Flash", "RAM"))
@@ -141,9 +160,9 @@ def test_the_stated_ram_and_flash_cover_what_is_measured(words, precision):
 def test_onnx_agrees_with_torch_and_is_safe(words):
     exportable = describe_policy(lively_policy(*words))
     model, inputs = onnx_bytes(exportable.program, "test"), random_inputs(exportable, 100)
-    assert compare(exportable, inputs, run_onnx(model, inputs)).worst <= 1e-5
+    assert compare(exportable, inputs, run_onnx(model, exportable.program, inputs)).worst <= 1e-5
     broken = Inputs(inputs.obs + np.float32([0, np.nan, 0, 0, 0]), inputs.state)
-    assert same_bits(interpret(exportable.program, broken), run_onnx(model, broken))
+    assert same_bits(interpret(exportable.program, broken), run_onnx(model, exportable.program, broken))
 
 
 @pytest.mark.parametrize("words", AGENTS, ids=" ".join)
@@ -165,7 +184,7 @@ def test_discrete_parts_with_any_number_of_choices_agree_everywhere(name):
     policy = lively_policy(name, spec=spec)
     check_everywhere(policy, "float32")
     exportable, program, inputs, build = built(policy)
-    found = run_onnx(onnx_bytes(program, "test"), inputs)
+    found = run_onnx(onnx_bytes(program, "test"), program, inputs)
     assert compare(exportable, inputs, found).worst <= 1e-5
     valve, gear, notch = (set(column) for column in found.action[:, :3].astype(float).round(5).T)
     assert valve == {0, 1} and gear <= {1, 2, 3, 4} and notch <= set(range(-3, 4)) and len(notch) > 2
@@ -184,7 +203,7 @@ def test_the_comparison_notices_an_error_in_any_output(field):
 
 
 @pytest.mark.parametrize("precision", ["float32", "int8"])
-@pytest.mark.parametrize(("runner", "flags"), [(Runner, ["-ffast-math"]), (CortexM4, [])])
+@pytest.mark.parametrize(("runner", "flags"), [(Runner, ["-ffast-math"]), (Emulated, [])])
 def test_an_observation_that_is_not_finite_gives_the_action_nearest_to_zero(runner, flags, precision):
     spec = dataclasses.replace(SPEC, action_low=(-2.0, 0.25, -1.0))
     _, program, inputs, build = built(lively_policy(*AGENTS[-1], spec=spec), precision)
@@ -208,14 +227,14 @@ def test_exports_agree_on_spikes_constant_inputs_tiny_scales_and_offsets(name, p
     inputs = Inputs(seen.astype(program.obs_dtype), np.zeros_like(usual.state))
     if precision == "int8":  # calibrated with the spike among its observations
         program = quantise(exportable.program, inputs)
-        build = Build.of(program, header_text(program, "test", inputs.obs), "policy", trace=True)
+        build = Build.of(program, header_text(program, "test", inputs), "policy", trace=True)
     expected = interpret(program, inputs)
     assert expected.logits[:, -1].std() > 0.01
     difference = compare(exportable, inputs, expected)
     assert difference.worst <= 1e-5 if precision == "float32" else difference.rms_share < 0.05
     if precision == "float32":
-        found = run_onnx(onnx_bytes(program, "test"), inputs)
+        found = run_onnx(onnx_bytes(program, "test"), program, inputs)
         assert compare(exportable, inputs, found).worst <= 1e-5
-    for runner in (Runner, CortexM4) if name == "rlpd" else (Runner,):
+    for runner in (Runner, Emulated) if name == "rlpd" else (Runner,):
         with runner(build, STRICT) as built_header:
             assert same_bits(expected, built_header.run(inputs))

@@ -1,6 +1,5 @@
 """`export`, `eval --header` and `distill`."""
 
-import dataclasses
 import json
 import re
 import shutil
@@ -16,12 +15,10 @@ import robotrl
 from robotrl.cli.export import byte_size
 from robotrl.cli.main import build_parser
 from robotrl.core import registry
-from robotrl.core.specs import ObservationSpec
 from robotrl.export import exporting
 from robotrl.export.header import header_text
 from robotrl.policies.folder import pack_policy, read_policy
 from robotrl_sim.quadrotor.task import Quadrotor, QuadrotorSettings
-from support.agents import SPEC
 from support.commands import TINY, cli, refusal, succeed
 from support.exports import lively_policy, policy_folder
 
@@ -144,8 +141,8 @@ def test_an_onnx_file_runs_in_onnxruntime(tmp_path):
 @pytest.mark.parametrize(
     ("precision", "right", "wrong", "message"),
     [
-        ("float32", "s1 = w[1];", "s1 = 0.0f;", "differs from torch"),
-        ("int8", "s1 += rows[1], ", "s1 += rows[1] + 1, ", "differs from the int8 arithmetic"),
+        ("float32", "sums[row] = *w++;", "sums[row] = 0.5f * *w++;", "differs from torch"),
+        ("int8", "sums[i] = w[2];", "sums[i] = w[2] + 999;", "differs from the int8 arithmetic"),
     ],
 )
 def test_a_header_with_a_wrong_bias_fails_the_check_and_is_not_written(
@@ -213,18 +210,6 @@ def test_sizes_are_read_as_people_write_them():
         assert "such as 16KB" in refusal("export", "run", f"--flash={text}")
 
 
-@pytest.mark.parametrize("name", ["tdmpc2", "dreamer"])
-def test_an_image_policy_is_refused_with_the_way_forward(name, pendulum, tmp_path):
-    spec = dataclasses.replace(
-        SPEC, observations=(*SPEC.observations, ObservationSpec("eye", (64, 64, 3), "uint8"))
-    )
-    pack_policy(lively_policy(name, spec=spec), name, read_policy(pendulum).description.origin, 0).write(
-        tmp_path
-    )
-    for command in ("export", "distill"):
-        assert "robotrl run" in refusal(command, tmp_path, "--out", tmp_path / "out")
-
-
 def test_every_kind_of_policy_has_an_exporter_or_is_known_to_have_none():
     # These search for their action, act by their critics, need a base, or are only ever sent to actors.
     without = {"cqn", "sindy", "switching", "proposal", "residual", "guided"}
@@ -233,12 +218,12 @@ def test_every_kind_of_policy_has_an_exporter_or_is_known_to_have_none():
 
 def test_a_student_fits_its_budget_and_acts_like_its_teacher(pendulum, tmp_path):
     teacher, student = with_policy(pendulum, tmp_path / "teacher", "td3", "agent.hidden=[8]"), tmp_path / "s"
-    words = ("--flash", "6KB", "--precision", "int8")
+    words = ("--flash", "8KB", "--precision", "int8")
     result = result_of("distill", teacher, "--out", student, *words, "--labels", 600, "--episodes", 2)
     assert result["labels"] == sum(map(len, robotrl.open_episodes(student))) == 600
     assert result["student"]["return_mean"] == pytest.approx(result["teacher"]["return_mean"], rel=0.02)
     exported = result_of("export", student, "--out", tmp_path / "s.h", *words, "--target", "cortex-m4")
-    assert 5500 < exported["flash_bytes"] == result["flash_bytes"] <= 6144
+    assert 7500 < exported["flash_bytes"] == result["flash_bytes"] <= 8192
     first, *_, last = robotrl.open_episodes(student)
     errors = []
     for episode in (first, last):

@@ -1,13 +1,16 @@
 """The examples build around a stateless and a stateful header, and print the policy's actions."""
 
+import io
 import shutil
 import subprocess
+import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from robotrl.export.interpreter import Inputs, interpret
+from robotrl.export.library import library_bytes
 from support.exports import STRICT, built, lively_policy
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -20,21 +23,24 @@ static struct {
     void println(const char *text) { std::cout << text << "\\n"; }
 } Serial;
 static unsigned long micros() { static unsigned long now = -25000UL; return now += 1000; }
-#include "robot_policy.ino"
+#include "policy/examples/act/act.ino"
 int main() { setup(); for (int i = 0; i < 105; i++) loop(); }
 """
 
 
 @pytest.mark.parametrize(("history", "precision"), [(0, "float32"), (3, "int8")])
-@pytest.mark.parametrize("example", ["bare_metal", "arduino/robot_policy"])
+@pytest.mark.parametrize("example", ["bare_metal", "arduino"])
 def test_an_example_passes_its_self_test_and_acts_ten_times(example, history, precision, tmp_path):
-    folder = shutil.copytree(EXAMPLES / example, tmp_path / "example")
+    folder = shutil.copytree(EXAMPLES / "bare_metal", tmp_path / "example")
     _, program, _, build = built(lively_policy("td3", f"agent.action_history={history}"), precision)
     (folder / "policy.h").write_text(build.header)
     command = ["make", "--silent", "--no-print-directory", "run"]
     if example != "bare_metal":
+        zipfile.ZipFile(io.BytesIO(library_bytes(program, build.header, "policy"))).extractall(folder)
         (folder / "sketch.cpp").write_text(ARDUINO)
-        subprocess.run(["g++", "-std=gnu++11", "-Os", *STRICT, "sketch.cpp"], cwd=folder, check=True)
+        subprocess.run(
+            ["g++", "-std=gnu++11", "-Os", "-Ipolicy/src", *STRICT, "sketch.cpp"], cwd=folder, check=True
+        )
         command = ["./a.out"]
     done = subprocess.run(
         command,

@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 
 import robotrl
 from robotrl.export.c_source import float_literal
-from robotrl.export.cortex_m4 import CPU_FLAGS
 from robotrl.export.header_policy import read_header
 from robotrl.export.interpreter import Inputs
 from robotrl.export.runner import Runner
+from robotrl.export.targets import TARGETS
 from robotrl_sim.quadrotor.task import Quadrotor, QuadrotorSettings
 from support.agents import SPEC
 from support.commands import succeed
@@ -85,7 +85,7 @@ def test_three_policies_link_from_c_and_cpp_files_and_a_hostile_name_stays_a_com
     call(tmp_path, "gcc", "-std=c99", *STRICT, "-c", "a.c", "unused.c")
     call(tmp_path, "g++", *STRICT, "b.cpp", "a.o", "unused.o")
     call(tmp_path, "./a.out")
-    call(tmp_path, "arm-none-eabi-g++", *CPU_FLAGS, "-Os", *STRICT, "-c", "b.cpp")
+    call(tmp_path, "arm-none-eabi-g++", *TARGETS["cortex-m4"].flags, "-Os", *STRICT, "-c", "b.cpp")
     call(tmp_path, "arm-none-eabi-gcc", "-mcpu=cortex-m0plus", "-Os", *STRICT, "-c", "a.c")
 
 
@@ -95,7 +95,15 @@ def test_every_name_is_prefixed_and_every_weight_is_const_and_aligned(precision,
     assert all(name.startswith("POLICY_") for name in re.findall(r"#\s*define (\w+)", header))
     assert set(re.findall(r"#include (\S+)", header)) == {"<math.h>", "<stdint.h>", "<string.h>"}
     (tmp_path / "policy.c").write_text(header)
-    call(tmp_path, "arm-none-eabi-gcc", *CPU_FLAGS, "-O1", "-fkeep-inline-functions", "-c", "policy.c")
+    call(
+        tmp_path,
+        "arm-none-eabi-gcc",
+        *TARGETS["cortex-m4"].flags,
+        "-O1",
+        "-fkeep-inline-functions",
+        "-c",
+        "policy.c",
+    )
     defined = [
         line.split() for line in call(tmp_path, "arm-none-eabi-nm", "--defined-only", "policy.o").splitlines()
     ]
@@ -121,7 +129,7 @@ def test_the_top_comment_states_inputs_units_and_rate():
 @pytest.mark.parametrize(("words", "precision"), [((), "float32"), (RECURRENT, "int8")])
 def test_the_self_test_passes_and_notices_a_damaged_weight(words, precision, tmp_path):
     header = built(lively_policy(*words), precision)[-1].header
-    start = header.index("{", header.rindex("_weights", 0, header.index("policy_units[")))
+    start = header.index("{", header.rindex("_weights", 0, header.index("policy_safe_action")))
     first_line = header[start + 2 : header.index("\n", start + 2)]
     damaged = header.replace(first_line, "9, " * first_line.count(","))
     body = 'printf("%d", policy_self_test());'

@@ -6,17 +6,19 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from robotrl.core.actions import ActionSpec, Continuous
 from robotrl.core.specs import ObservationSpec, TaskSpec
-from robotrl.export import arithmetic
+from robotrl.export import arithmetic, fixed_point
 from robotrl.export import program as ops
 from robotrl.export.buffers import Buffer, place
 from robotrl.export.check import same_bits
-from robotrl.export.cortex_m4 import CortexM4
 from robotrl.export.header import header_text
 from robotrl.export.interpreter import Inputs, interpret
 from robotrl.export.quantise import SUM_LIMIT, quantise, worst_sums
 from robotrl.export.runner import Build, Runner
+from robotrl.export.targets import Emulated
 
+SANITISED = ["-fsanitize=undefined", "-fno-sanitize-recover=all"]
 EXACT = {
     "relu": torch.relu,
     "tanh": torch.tanh,
@@ -41,7 +43,7 @@ def one_layer(weight, bias):
 
 
 def build_of(program, inputs):
-    return Build.of(program, header_text(program, "", inputs.obs), "policy", trace=True)
+    return Build.of(program, header_text(program, "", inputs), "policy", trace=True)
 
 
 @pytest.mark.parametrize("name", arithmetic.FUNCTIONS)
@@ -58,19 +60,55 @@ def test_each_function_is_within_a_few_roundings_of_the_true_one_and_the_same_in
         assert same_bits(found, host.run(inputs))
 
 
+@pytest.mark.parametrize("name", fixed_point.FUNCTIONS)
+def test_each_fixed_point_function_is_near_the_true_one_and_the_same_in_c(name):
+    sizes = np.concatenate([np.linspace(0, 20, 2000), np.logspace(-6, 2.9, 500)])
+    inputs = stateless(np.concatenate([sizes, -sizes]).reshape(-1, 50))
+    spec = spec_of(50, 50)
+    program = quantise(ops.Program(spec, ops.activate(ops.observation(spec), name)), inputs)
+    found, exact = interpret(program, inputs), EXACT[name](torch.tensor(inputs.obs).double()).numpy()
+    np.testing.assert_allclose(found.logits, exact, rtol=2e-4, atol=1e-3)
+    with Runner(build_of(program, inputs), SANITISED) as host:
+        assert same_bits(found, host.run(inputs))
+
+
+@pytest.mark.parametrize("size", [1e-4, 0.01, 1, 200])
+def test_a_fixed_point_norm_holds_at_any_size(size):
+    spec, rng = spec_of(37, 37), np.random.default_rng(0)
+    program = ops.Program(spec, ops.layer_norm(ops.observation(spec), 1e-5))
+    inputs = stateless(size * rng.normal(0.5, 1, (40, 37)))
+    integers = quantise(program, inputs)
+    np.testing.assert_allclose(
+        interpret(integers, inputs).logits, interpret(program, inputs).logits, atol=0.012
+    )
+    with Runner(build_of(integers, inputs), SANITISED) as host:
+        assert same_bits(interpret(integers, inputs), host.run(inputs))
+
+
+@given(
+    st.floats(-1e30, 1e30).filter(lambda x: not 0 < abs(x) < 1e-20),
+    st.floats(0, 1e30),
+    st.integers(-(2**30), 2**30),
+)
+def test_an_integer_action_never_leaves_its_bounds(low, width, logit):
+    action = ActionSpec((Continuous("", low, low + width),))
+    (found,) = fixed_point.squash(np.array([logit]), fixed_point.action_table(action))
+    assert action.bounds[0][0] <= found <= action.bounds[1][0]
+
+
 def test_no_input_can_overflow_a_sum():
     """Full-scale weights on 1,500 saturated inputs would sum to three times what an int32 holds."""
     rng = np.random.default_rng(0)
     signs = rng.choice([-1.0, 1.0], (4, 1500))
-    weight, bias = signs * [[1], [1], [1e-12], [0]], np.array([0, 5000, 1, 0])
+    weight, bias = signs * [[0.5], [0.5], [1e-12], [0]], np.array([0, 2500, 1, 0])
     program = quantise(one_layer(weight, bias), stateless(rng.normal(size=(50, 1500))))
     layer = program.action
     assert 0.8 * SUM_LIMIT < worst_sums(layer.weight, layer.bias).max() <= SUM_LIMIT
     worst = stateless(np.concatenate([signs, -signs]) * 1e6)
     expected = interpret(program, worst)
-    assert (expected.logits[[0, 1], [0, 1]] > 2e4).all() and (expected.logits[[4, 5], [0, 1]] < -1e4).all()
+    assert (expected.logits[[0, 1], [0, 1]] > 1e4).all() and (expected.logits[[4, 5], [0, 1]] < -5e3).all()
     assert expected.logits[0, 2:] == pytest.approx([1, 0], abs=1e-4)
-    for runner, flags in ((Runner, ["-fsanitize=undefined", "-fno-sanitize-recover=all"]), (CortexM4, [])):
+    for runner, flags in ((Runner, SANITISED), (Emulated, [])):
         with runner(build_of(program, worst), flags) as header:
             assert same_bits(expected, header.run(worst))
 
@@ -81,7 +119,7 @@ def test_each_channel_has_its_own_scale():
     program = one_layer(rng.normal(size=(7, 9)) * sizes[:, None], sizes)
     inputs = stateless(rng.normal(size=(300, 9)))
     error = interpret(quantise(program, inputs), inputs).logits - interpret(program, inputs).logits
-    assert (np.abs(error).max(axis=0) < 0.1 * sizes).all()
+    assert (np.abs(error).max(axis=0) < 0.1 * sizes + 1 / fixed_point.ONE).all()
 
 
 def test_calibration_beats_rounding_to_nearest_on_new_inputs_that_correlate():
@@ -130,7 +168,7 @@ def test_the_cycle_model_follows_its_table(code, instructions, cycles):
             __asm__("{code}; bx lr");
         }}"""
     inputs = stateless(np.zeros((1, 8)))
-    with CortexM4(Build(header, "policy", 8, 1)) as target:
+    with Emulated(Build(header, "policy", 8, 1)) as target:
         target.run(inputs)
         cost = target.measure(inputs)
     # The jump into it and the return are taken branches.

@@ -7,6 +7,7 @@ import torch
 
 from robotrl.export.exportable import describe_policy
 from robotrl.export.header import header_text
+from robotrl.export.pictures import for_a_header
 from robotrl.export.quantise import quantise
 from robotrl.export.runner import Build
 from robotrl.export.samples import random_inputs
@@ -23,7 +24,13 @@ def lively_policy(name="rlpd", *words, spec=SPEC, seen=None):
     rng = np.random.default_rng(1)
     with torch.no_grad():
         for parameter in policy.parameters():
-            fan_in = parameter.shape[-1] if parameter.ndim > 1 else 16
+            fan_in = (
+                parameter[0].numel()
+                if parameter.ndim == 4
+                else parameter.shape[-1]
+                if parameter.ndim > 1
+                else 16
+            )
             parameter.add_(torch.randn_like(parameter) / fan_in**0.5)
     for module in policy.modules():
         if isinstance(module, Normaliser):
@@ -39,9 +46,10 @@ def policy_folder(folder, name="rlpd", *words, spec=SPEC):
 def built(policy, precision="float32", trace=True):
     """The exportable, its program at that precision, steps to run, and what to compile."""
     exportable = describe_policy(policy)
-    inputs = random_inputs(exportable, 100)
+    exportable = dataclasses.replace(exportable, program=for_a_header(exportable.program))
+    inputs = random_inputs(exportable, 300 if policy.spec.cameras else 100)
     program = quantise(exportable.program, inputs) if precision == "int8" else exportable.program
-    build = Build.of(program, header_text(program, "test", inputs.obs), "policy", trace=trace)
+    build = Build.of(program, header_text(program, "test", inputs), "policy", trace=trace)
     return exportable, program, inputs, build
 
 

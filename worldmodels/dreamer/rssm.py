@@ -78,11 +78,16 @@ class Encoder(nn.Module):
         """The form in which a vector is both read and reconstructed."""
         return symlog(self.normaliser(vector))
 
-    def forward(self, vector: Tensor, images: Mapping[str, Tensor]) -> Tensor:
+    def pictures(self, images: Mapping[str, Tensor]) -> Tensor:
+        return torch.cat(self._of_cameras(images), dim=-1)
+
+    def _of_cameras(self, images: Mapping[str, Tensor]) -> list[Tensor]:
         if isinstance(self.images, KeypointEncoder):
-            features = [symlog(part) for part in self.images({key: x[:, None] for key, x in images.items()})]
-        else:
-            features = [activate(part) for part in self.images(images)]
+            return [symlog(part) for part in self.images({key: x[:, None] for key, x in images.items()})]
+        return [activate(part) for part in self.images(images)]
+
+    def forward(self, vector: Tensor, images: Mapping[str, Tensor]) -> Tensor:
+        features = self._of_cameras(images)
         if self.vectors is not None:
             features.append(self.vectors(self.squash(vector)))
         return torch.cat(features, dim=-1)

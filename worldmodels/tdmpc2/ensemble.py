@@ -39,14 +39,17 @@ class FixedEncoder(nn.Module):
         """Each image is (count, frames, ...), raw or as keypoints. Gives a row for each stack."""
         if not self.keys:
             return self.normaliser(vector)
+        seen = self.of_pictures(images)
+        return torch.cat([seen, self.normaliser(vector)], -1) if self.normaliser.size else seen
+
+    def of_pictures(self, images: Mapping[str, Tensor]) -> Tensor:
         found = [
             colour_keypoints(x) if x.dtype == torch.uint8 else x for x in map(images.__getitem__, self.keys)
         ]
         points = KEYPOINT_GAIN * torch.cat(found, -2).flatten(-2).float()
         newest = points[:, self._frames - 1 :]
         moves = [newest - points[:, age : age + newest.shape[1]] for age in range(self._frames - 1)]
-        seen = torch.cat([newest, *moves], -1).flatten(0, 1)
-        return torch.cat([seen, self.normaliser(vector)], -1) if self.normaliser.size else seen
+        return torch.cat([newest, *moves], -1).flatten(0, 1)
 
     def keypoints(self, z: Tensor) -> Tensor:
         """(..., cameras, 3, HUES)"""

@@ -13,9 +13,16 @@ void callpolicy(const float *words, float *action, float *state)
     const float *obs = words;
 #endif
 #if STATE
-    ${p}_act((${p}_state *)state, obs, action);
+#define WITHSTATE (${p}_state *)state,
 #else
+#define WITHSTATE
     (void)state;
-    ${p}_act(obs, action);
+#endif
+#ifdef PICTURES
+#define AT(offset) (const uint8_t *)words + offset
+    const uint8_t *const pictures[] = {PICTURES};
+    ${p}_act(WITHSTATE obs, pictures, action);
+#else
+    ${p}_act(WITHSTATE obs, action);
 #endif
 }

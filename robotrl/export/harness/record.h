@@ -1,4 +1,4 @@
-/* A request is the observation and the state. Its reply is the new state, the action and the logits. */
+/* A request is the observation with its pictures, and the state. Its reply is the new state, the action and the logits. */
 static float record[OBS + STATE + ACT + LOGITS] __attribute__((aligned(8)));
 static float *next_logit;
 

@@ -13,7 +13,7 @@ MOMENTS = 5  # a centre, and the three entries of a covariance
 # The background and the statistics follow each of the first updates, and then one in this many.
 TRACKING_INTERVAL = 16
 SLOWEST_RATE = 0.005
-_LEAST_MASS, _LEAST_DEVIATION = 1e-2, 1e-3
+LEAST_MASS, LEAST_DEVIATION = 1e-2, 1e-3
 
 
 class KeypointEncoder(ImageEncoder):
@@ -46,7 +46,7 @@ class KeypointEncoder(ImageEncoder):
         """Each image is (count, frames, height, width, colours). Gives a row for each stack in the frames."""
         return [
             (self._moments(index, images[key]) - self.mean[index])
-            / (self.variance[index].sqrt() + _LEAST_DEVIATION)
+            / (self.variance[index].sqrt() + LEAST_DEVIATION)
             for index, key in enumerate(self.keys)
         ]
 
@@ -75,7 +75,7 @@ class KeypointEncoder(ImageEncoder):
         y, x = (torch.linspace(-1, 1, side, device=energy.device)[:, None] for side in energy.shape[1:3])
         # Along each row first, which leaves little for the sums down the columns.
         rows, rows_x, rows_xx = ((energy * weight).sum(2) for weight in (1, x, x * x))
-        mass = rows.sum(1) + _LEAST_MASS
+        mass = rows.sum(1) + LEAST_MASS
         across, down, xx, xy, yy = (
             part.sum(1) / mass for part in (rows_x, rows * y, rows_xx, rows_x * y, rows * y * y)
         )

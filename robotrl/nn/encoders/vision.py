@@ -81,6 +81,11 @@ class VisionEncoder(nn.Module):
         """What `forward` takes: the frozen features of raw frames, or with no trunk the frames."""
         return self.trunk(frames) if self.trunk and frames.dtype == torch.uint8 else frames
 
+    def of_frames(self, images: Mapping[str, Tensor]) -> Tensor:
+        """`forward` for raw frames, whatever the encoder."""
+        features: Tensor = self({key: self.through_trunk(images[key]) for key in self.keys})
+        return features
+
     def forward(self, images: Mapping[str, Tensor]) -> Tensor:
         """Each is (count, frames, height, width, channels). Gives (count, size) in [-1, 1]."""
         if self.encoder:

@@ -22,6 +22,7 @@ class DaggerPolicy(Policy):
         # The student's network inputs, and the teacher's actions in [-1, 1].
         self.inputs: list[Array] = []
         self.labels: list[Array] = []
+        self.pictures: dict[str, list[Array]] = {camera.key: [] for camera in student.spec.cameras}
 
     def initial_state(self, envs: int) -> State:
         return _merged(self._teacher.initial_state(envs), self._student.initial_state(envs))
@@ -42,6 +43,8 @@ class DaggerPolicy(Policy):
         if np.isfinite(label).all():
             history = [own["actions"]] if self._student.history_size else []
             self.inputs.extend(np.hstack([policy_vector(self.spec, observation, len(executed)), *history]))
+            for key, kept in self.pictures.items():
+                kept.extend(own[f"frames/{key}"])
             # As executed, so that the label of a discrete part is one of its choices.
             self.labels.extend(self.spec.action.quantise(label.clip(-1, 1)))
         return label if self.teacher_acts else action, _merged(other, own)

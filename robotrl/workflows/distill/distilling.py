@@ -20,8 +20,6 @@ from robotrl.core.files import lock_folder
 from robotrl.core.logging import log
 from robotrl.core.progress import ProgressLine
 from robotrl.core.signals import Stop
-from robotrl.export.exportable import refuse_images
-from robotrl.policies.composed import ComposedPolicy
 from robotrl.policies.folder import StoredPolicy, pack_policy, read_policy
 from robotrl.policies.mlp import MlpPolicy
 from robotrl.storage.store import EpisodeStore
@@ -33,15 +31,15 @@ from robotrl.workflows.env_bundle import EnvBundle, open_envs, without_base
 from robotrl.workflows.planning import prepare_to_act
 
 ROUNDS = 10
-MAX_LABELS = 1_000_000
+MAX_LABELS, MAX_PICTURE_BYTES = 1_000_000, 4 << 30
 # After each round: this many for each label so far, up to the limit.
 UPDATES_PER_LABEL, MOST_UPDATES = 0.5, 3000
+MOST_UPDATES_WITH_CAMERAS = 800
 
 
 def distill(
     teacher: StoredPolicy, config: Config, out: Path, budget: Budget, labels: int, episodes: int, stop: Stop
 ) -> dict[str, Any]:
-    refuse_images(teacher.description.spec)
     if labels > MAX_LABELS:
         raise UserError(f"--labels is at most {MAX_LABELS:,}, as they are all kept in memory.")
     seed = config.options.seed
@@ -53,10 +51,14 @@ def distill(
         bundle = dataclasses.replace(stack.enter_context(open_envs(config)), operator=None)
         stack.enter_context(torch.random.fork_rng(devices=[]))
         torch.manual_seed(seed)
-        history = teacher.policy.history_size if isinstance(teacher.policy, ComposedPolicy) else 0
         # The student replaces the teacher and its base together.
         alone = without_base(bundle)
-        student, needed = largest_student(alone.env.spec, history // alone.env.spec.action_size, budget)
+        student, needed = largest_student(alone.env.spec, teacher.policy, budget)
+        if needed.picture_bytes * labels > MAX_PICTURE_BYTES:
+            most = MAX_PICTURE_BYTES // needed.picture_bytes
+            raise UserError(
+                f"the pictures of {labels:,} labels would not fit in memory. Use --labels {most}."
+            )
         log.info(f"the student has hidden layers {list(student.architecture.hidden)}")
         prepare_to_act(
             teacher.policy, config.options, bundle, labels + episodes * (bundle.env.spec.horizon or 1)
@@ -135,8 +137,11 @@ def _teach(
         inputs = np.array(dagger.inputs)
         student.normaliser.observe(inputs[seen:, : student.observation_size])
         seen, dagger.teacher_acts = len(inputs), False
-        count = min(math.ceil(UPDATES_PER_LABEL * seen), MOST_UPDATES)
-        fit(student, inputs, np.array(dagger.labels), count)
+        count = min(
+            math.ceil(UPDATES_PER_LABEL * seen),
+            MOST_UPDATES_WITH_CAMERAS if dagger.pictures else MOST_UPDATES,
+        )
+        fit(student, inputs, dagger.pictures, np.array(dagger.labels), count)
         updates += count
         if (score := _mean_return(student, without_base(bundle), episodes, seed, stop)) is None:
             break

@@ -1,8 +1,8 @@
 /* The harness comes first in flash and last in RAM, so the rest is the policy and the library code that it needs. */
 MEMORY {
-    FLASH (rx) : ORIGIN = 0, LENGTH = 4M
-    RAM (rw) : ORIGIN = 0x20000000, LENGTH = 3M
-    STACK (rw) : ORIGIN = 0x20300000, LENGTH = 1M
+    FLASH (rx) : ORIGIN = flash_start, LENGTH = 4M
+    RAM (rw) : ORIGIN = ram_start, LENGTH = 3M
+    STACK (rw) : ORIGIN = ram_start + 3M, LENGTH = 1M
 }
 ENTRY(reset)
 SECTIONS {
@@ -11,7 +11,7 @@ SECTIONS {
         harness.o(.text* .rodata*)
         . = ALIGN(16);
         policy_flash = .;
-        *(.text* .rodata*)
+        *(.text* .rodata* .srodata*)
         . = ALIGN(4);
     } > FLASH
     .data : { data_start = .; *(.data*) . = ALIGN(4); data_end = .; } > RAM AT > FLASH
@@ -27,5 +27,5 @@ SECTIONS {
     } > RAM
     stack_limit = ORIGIN(STACK);
     stack_top = ORIGIN(STACK) + LENGTH(STACK);
-    /DISCARD/ : { *(.ARM.exidx*) }
+    /DISCARD/ : { *(.ARM.exidx* .eh_frame*) }
 }

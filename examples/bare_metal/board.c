@@ -31,12 +31,20 @@ void board_read_sensors(float *obs, int count)
     while (count--) *obs++ = 0.0f;
 }
 
+int board_read_byte(void)
+{
+    return UART[UART_STATE] & 2 ? (int)(UART[UART_DATA] & 0xff) : -1;
+}
+
+void board_write_byte(int byte)
+{
+    while (UART[UART_STATE] & 1) {}
+    UART[UART_DATA] = (uint8_t)byte;
+}
+
 void board_print(const char *text)
 {
-    for (; *text; text++) {
-        while (UART[UART_STATE] & 1) {}
-        UART[UART_DATA] = (uint8_t)*text;
-    }
+    while (*text) board_write_byte(*text++);
 }
 
 /* Prints thousandths, as printf would bring a heap with it. */
@@ -73,7 +81,7 @@ void reset(void)
         *word = word < data_end ? data_image[word - data_start] : 0;
     }
     UART[UART_DIVIDER] = CLOCK_HZ / 115200;
-    UART[UART_CONTROL] = 1;
+    UART[UART_CONTROL] = 3; /* send and receive */
     halt(main());
 }
 

@@ -7,5 +7,8 @@ void board_wait_for_tick(void);
 void board_read_sensors(float *obs, int count);
 void board_drive(const float *action, int count);
 void board_print(const char *text);
+/* The serial line. Reading gives -1 if no byte has come. */
+int board_read_byte(void);
+void board_write_byte(int byte);
 
 #endif

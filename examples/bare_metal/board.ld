@@ -1,6 +1,6 @@
 MEMORY {
     FLASH (rx) : ORIGIN = 0, LENGTH = 4M
-    RAM (rw) : ORIGIN = 0x20000000, LENGTH = 128K
+    RAM (rw) : ORIGIN = 0x20000000, LENGTH = 256K
 }
 ENTRY(reset)
 SECTIONS {

@@ -40,7 +40,7 @@ class RewardScale(nn.Module):
 
     def __init__(self, discount: float) -> None:
         super().__init__()
-        self._steps_ahead = 1 / max(1 - discount, 1e-3)
+        self.steps_ahead = 1 / max(1 - discount, 1e-3)
         self.moments = RewardMoments()
         self.may_hold_spikes = False  # its moments were loaded from plain sums
         self.register_load_state_dict_pre_hook(note_plain_sums)
@@ -55,7 +55,7 @@ class RewardScale(nn.Module):
         _, _, size, largest = self.moments.summary()
         self.largest.fill_(largest)
         # The maximum keeps a rare reward from being blown up: a success stays worth 1.
-        unit = max(largest, size * self._steps_ahead / self.TYPICAL_VALUE)
+        unit = max(largest, size * self.steps_ahead / self.TYPICAL_VALUE)
         self.factor.fill_(1 / unit if largest > 1e-30 else 1.0)
 
     def get_extra_state(self) -> Tensor:

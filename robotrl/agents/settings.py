@@ -1,12 +1,14 @@
 """The settings that model-free agents share."""
 
 import dataclasses
+import math
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Annotated, Any
 
 import msgspec
 
-from robotrl.agents.protocols import AgentSettings
+from robotrl.agents.protocols import AgentSettings, RunContext
 from robotrl.config.settings import Count, Fraction, NonNegative, Positive
 from robotrl.core import registry
 from robotrl.core.batch import BatchSize
@@ -19,6 +21,7 @@ from robotrl.policies.mlp import MlpArchitecture, MlpPolicy
 
 Few = Annotated[int, msgspec.Meta(ge=1, le=100)]
 _ENCODER_FIELDS = tuple(field.name for field in dataclasses.fields(EncoderSettings))
+_SMALL_WIDTHS = (128, 96, 64, 48, 32, 16)
 _WEIGHTS = "agent.encoder_weights"
 
 
@@ -42,6 +45,20 @@ class ModelFreeSettings(EncoderSettings, AgentSettings):
     update_ratio: NonNegative = 1.0
 
     FIXED = ("hidden", *_ENCODER_FIELDS)
+
+    def defaults(self, context: RunContext) -> dict[str, Any]:
+        """An actor on a microcontroller has room for only a small network."""
+        spec, budget = context.spec, context.actor_budget or math.inf
+        inputs = spec.vector_size("policy") + vars(self).get("action_history", 0) * spec.action_size
+
+        def fits(hidden: tuple[int, ...]) -> bool:
+            return sum((a + 1) * b for a, b in pairwise([inputs, *hidden, 2 * spec.action_size])) <= budget
+
+        if spec.cameras or fits(self.hidden):
+            return {}
+        return {
+            "hidden": next((h for h in ((width, width) for width in _SMALL_WIDTHS) if fits(h)), self.hidden)
+        }
 
     def vision(self, spec: TaskSpec) -> EncoderArchitecture:
         kind: Any = registry.load("encoder", self.encoder) if spec.cameras else object

@@ -9,7 +9,7 @@ import copy
 from dataclasses import dataclass, replace
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from robotrl.agents.losses import cloning_loss, smoothed
 from robotrl.agents.off_policy import OffPolicyAgent
@@ -19,13 +19,15 @@ from robotrl.compile.stages import UpdateRng, staged
 from robotrl.config.settings import Count, Fraction, NonNegative, Positive, PositiveCount
 from robotrl.core.batch import Batch, Metrics
 from robotrl.core.errors import UserError
-from robotrl.nn.networks import EnsembleMlp
+from robotrl.nn.networks import EnsembleMlp, Mlp
 from robotrl.nn.optimiser import Adam, polyak_update
-from robotrl.policies.composed import HistoryLength
+from robotrl.policies.composed import HistoryLength, Spans
 from robotrl.policies.mlp import MlpPolicy
 
 # Of each learning rate, what is left once it has been annealed.
 ANNEALED_SHARE = 0.03
+COMPRESSION = 0.01
+SATURATED, SATURATION_WEIGHT = 2.5, 0.01
 
 
 def td_target(reward: Tensor, discount: Tensor, next_q: Tensor, penalty: Tensor | float = 0.0) -> Tensor:
@@ -49,6 +51,19 @@ def actor_loss(q: Tensor, penalty: Tensor | None = None) -> Tensor:
     return -q.mean() if penalty is None else penalty - q.mean() / q.detach().abs().mean().clamp(min=1e-3)
 
 
+def saturation_loss(raw: Tensor) -> Tensor:
+    """Far into the tanh no gradient reaches an actor, which then stays at full power for good."""
+    return SATURATION_WEIGHT / 2 * (raw.abs() - SATURATED).relu().square().sum(-1).mean()
+
+
+def inference_loss(code: Tensor, inferred: Tensor, privileged: Tensor) -> Tensor:
+    """The code of a history should tell the privileged state, and little else (He et al. 2023, HIB).
+
+    Here the first is a regression, and the second the KL divergence of a fixed-variance code from N(0, I).
+    """
+    return (inferred - privileged).square().mean() + COMPRESSION * code.square().mean()
+
+
 @dataclass(frozen=True, kw_only=True)
 class Td3Settings(OffPolicySettings):
     """A deterministic actor with twin critics."""
@@ -61,6 +76,10 @@ class Td3Settings(OffPolicySettings):
     use_privileged: bool = True
     # How many of the last executed actions the policy sees.
     action_history: HistoryLength = 0
+    # The policy's memory: it also sees its observations and actions averaged over each of these many steps.
+    averages: Spans = ()
+    # The weight of telling the privileged observations from the actor's first layer, kept small, as in HIB.
+    inference_weight: NonNegative = 0.0
     # Scale rewards, so that values are a few units whatever the task.
     normalise_rewards: bool = True
     # Adam's step size for the actor.
@@ -75,6 +94,8 @@ class Td3Settings(OffPolicySettings):
     target_rate: Fraction = 0.01
     # The deviation of the noise on an exploring action, whose range is -1 to 1.
     exploration_noise: Fraction = 0.1
+    # Each episode explores with its own share of that noise, from 0 to 2, as in PQL and FastTD3.
+    mixed_noise: bool = False
     # The noise falls from 1 to `exploration_noise` over this many updates.
     exploration_decay_updates: Count = 0
     # The deviation of the noise on the target's action. Unset, it follows the exploration noise.
@@ -92,7 +113,7 @@ class Td3Settings(OffPolicySettings):
 
     FIXED = (
         *("critic_layer_norm", "privileged_only", "use_privileged", "action_history", "normalise_rewards"),
-        *OffPolicySettings.FIXED,
+        *("averages", "mixed_noise", "inference_weight", *OffPolicySettings.FIXED),
     )
 
     def __post_init__(self) -> None:
@@ -111,7 +132,10 @@ class Td3Settings(OffPolicySettings):
                 f"the task {setup.spec.name} has no privileged observations, so its critics would see "
                 "nothing. Set agent.privileged_only=false."
             )
-        policy = self.mlp_policy(setup.spec, False, action_history=self.action_history, noise_after_tanh=True)
+        if self.inference_weight and not (self.use_privileged and setup.spec.vector_size("privileged")):
+            raise UserError("agent.inference_weight needs privileged observations to infer. Set it to 0.")
+        options = {name: vars(self)[name] for name in ("action_history", "averages", "mixed_noise")}
+        policy = self.mlp_policy(setup.spec, False, noise_after_tanh=True, **options)
         return Td3(self, setup, policy).to(setup.device)
 
 
@@ -119,7 +143,14 @@ class Td3(OffPolicyAgent):
     policy: MlpPolicy
 
     def __init__(self, settings: Td3Settings, setup: Setup, policy: MlpPolicy) -> None:
-        hyper = "target_rate", "target_noise", "target_noise_clip", "actor_penalty", "critic_penalty"
+        hyper = (
+            "target_rate",
+            "target_noise",
+            "target_noise_clip",
+            "actor_penalty",
+            "critic_penalty",
+            "inference_weight",
+        )
         super().__init__(
             settings,
             setup,
@@ -135,9 +166,15 @@ class Td3(OffPolicyAgent):
         self.target_critic = copy.deepcopy(self.critic).requires_grad_(False)
         self.target_actor = copy.deepcopy(policy.network).requires_grad_(False)
         self.critic_adam = Adam(self.with_vision(self.critic), settings.learning_rate)
-        self.actor_adam = Adam(policy.network, settings.actor_learning_rate)
+        self.inference = (
+            nn.Linear(settings.hidden[0], self.privileged_size) if settings.inference_weight else None
+        )
+        trained = nn.ModuleList(filter(None, (policy.network, self.inference)))
+        self.actor_adam = Adam(trained, settings.actor_learning_rate)
         self.rng = UpdateRng(setup.seed, setup.device)
-        self.sampling = replace(self.sampling, next_action=bool(settings.critic_penalty))
+        self.sampling = replace(
+            self.sampling, next_action=bool(settings.critic_penalty), averages=settings.averages
+        )
         self._pin_noise = self.pin_exploration(self.exploration_std, policy.network)
 
     def exploration_std(self) -> float:
@@ -181,15 +218,24 @@ class Td3(OffPolicyAgent):
 
     @staged
     def update_actor(self, batch: Batch, noise: Tensor | None = None) -> Metrics:
-        mode, penalised = self.policy.mode(batch.state[:, 0]), self.settings.actor_penalty
+        raw, penalised = self.policy(batch.state[:, 0])[0], self.settings.actor_penalty
+        mode = raw.tanh()
         action = self.policy.quantise(mode if noise is None else self._smoothed(mode, noise))
         inputs = self.critic_input(batch, 0, action)
         q = self.critic(inputs).amin(0) if noise is not None or penalised else self.critic(inputs, slice(1))
         loss = actor_loss(q, self.hyper["actor_penalty"] * cloning_loss(mode, batch) if penalised else None)
-        self.actor_adam.minimise(loss)
+        if self.inference:
+            loss = loss + self.hyper["inference_weight"] * self._inference_loss(batch, self.inference)
+        self.actor_adam.minimise(loss + saturation_loss(raw))
         polyak_update(self.target_actor, self.policy.network, self.hyper["target_rate"])
         self.end_warmup()
         return {"actor_loss": loss}
+
+    def _inference_loss(self, batch: Batch, head: nn.Module) -> Tensor:
+        network, hidden = self.policy.network, self.privileged_normaliser
+        assert isinstance(network, Mlp) and hidden
+        code = network.features(self.policy.normaliser(batch.state[:, 0]), layers=slice(1))
+        return inference_loss(code, head(code), hidden(batch.privileged[:, 0]))
 
     def _smoothed(self, action: Tensor, noise: Tensor) -> Tensor:
         return smoothed(action, self.hyper["target_noise"] * noise, self.hyper["target_noise_clip"])

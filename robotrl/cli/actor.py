@@ -34,7 +34,10 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
         keys_for(address)
         config.resolved("task", "robot", "teleop")
 
-        from robotrl.workflows.act import act_for_learner
+        if config.name("robot") == "serial":
+            from robotrl.workflows.board_actor import act_through_board as act_for_learner
+        else:
+            from robotrl.workflows.act import act_for_learner
 
         flags = {"accept_store": arguments.accept_store, "enable_motion": arguments.enable_motion}
         return act_for_learner(config, address, arguments.spool, stop, **flags)

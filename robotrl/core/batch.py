@@ -19,6 +19,8 @@ STRONG = "\0strong/"
 GOAL_STATE, REACHES_GOAL = "goal_state", "reaches_goal"
 # Also there: the reward of the success that a window's first step led to, or 0, and the steps between them.
 SUCCESS_REWARD, SUCCESS_DELAY = "success_reward", "success_delay"
+# With `in_order`: 1 where the step goes on from the one that was given before it.
+FOLLOWS = "follows"
 # A signal that is 1 on the steps of an earlier run's play, whose rewards mean nothing.
 UNREWARDED = "\0unrewarded"
 
@@ -46,6 +48,10 @@ class Sampling:
     intervention_share: float | None = None
     # Follow each observation in `Batch.state` by this many earlier actions, as `MlpPolicy` keeps them.
     action_history: int = 0
+    # Then follow it by `Averages` over these spans.
+    averages: tuple[float, ...] = ()
+    # Give each online step once, in the order of arrival, as a batch of one with the extra `FOLLOWS`.
+    in_order: bool = False
     # Frames from before each window, or each endpoint, put in front of it. An episode's first one repeats.
     image_history: int = 0
     # Where an episode ends, go on at the start of another. `valid` is zero for the step between them.

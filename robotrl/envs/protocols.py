@@ -29,6 +29,14 @@ class BuildsBatch(Protocol):
 
 
 @runtime_checkable
+class HasTeam(Protocol):
+    """An env of several like robots that share a policy. Each is a row of a batch, with its own episode."""
+
+    def teams(self, rows: int) -> VectorEnv:
+        """Whole teams, with at least that many rows. A team's episodes start and end together."""
+
+
+@runtime_checkable
 class HasGaps(Protocol):
     """The settings of a simulator that takes `task.gaps`."""
 

@@ -14,8 +14,9 @@ from unicorn import arm_const
 from robotrl.core.specs import Array
 
 _MEGABYTES_4 = 4 << 20
-_RAM, _ARGUMENTS, _RETURN = 0x20000000, 0x20200000, 0x10000000
+_RAM, _ARGUMENTS, _RETURN = 0x20000000, 0x20300000, 0x10000000
 _TAKEN_BRANCH_EXTRA = 2
+Block = tuple[int, int]  # its address and size
 
 
 def _named(names: str) -> set[int]:
@@ -53,9 +54,8 @@ class _Instruction:
         return self.registers[1:] if only_writes_first else self.registers
 
 
-def trace_call(flash: bytes, data: bytes, entry: int, arrays: Sequence[Array]) -> tuple[int, int]:
-    """The instructions and modelled cycles of a function that takes pointers to these float arrays."""
-    blocks = _executed_blocks(flash, data, entry, arrays)
+def cost_of(flash: bytes, blocks: list[Block]) -> tuple[int, int]:
+    """Their instructions and modelled cycles."""
     decoded = {block: decode(flash[block[0] : sum(block)]) for block in set(blocks)}
     first, returning = decoded[blocks[0]], decoded[blocks[-1]][-1]
     instructions, cycles = len(first), block_cycles([returning, *first]) + _TAKEN_BRANCH_EXTRA
@@ -93,8 +93,11 @@ def block_cycles(instructions: Sequence[_Instruction]) -> int:
     return cycles
 
 
-def _executed_blocks(flash: bytes, data: bytes, entry: int, arrays: Sequence[Array]) -> list[tuple[int, int]]:
-    """Addresses and sizes. Unlike a hook on each instruction, this sees those whose IT condition fails."""
+def trace_call(flash: bytes, data: bytes, entry: int, arrays: Sequence[Array]) -> list[Block]:
+    """What a function runs that takes pointers to these float arrays.
+
+    Unlike a hook on each instruction, one on each block sees those whose IT condition fails.
+    """
     cpu = unicorn.Uc(unicorn.UC_ARCH_ARM, unicorn.UC_MODE_THUMB | unicorn.UC_MODE_MCLASS)
     cpu.ctl_set_cpu_model(arm_const.UC_CPU_ARM_CORTEX_M4)
     for start, content in ((0, flash), (_RAM, data), (_RETURN, b"")):
@@ -107,7 +110,7 @@ def _executed_blocks(flash: bytes, data: bytes, entry: int, arrays: Sequence[Arr
         address += 4 * array.size
     cpu.reg_write(arm_const.UC_ARM_REG_SP, _RAM + _MEGABYTES_4)
     cpu.reg_write(arm_const.UC_ARM_REG_LR, _RETURN | 1)
-    blocks: list[tuple[int, int]] = []
+    blocks: list[Block] = []
     cpu.hook_add(unicorn.UC_HOOK_BLOCK, lambda _cpu, start, size, _data: blocks.append((start, size)))
     cpu.emu_start(entry | 1, _RETURN)
     return blocks

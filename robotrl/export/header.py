@@ -3,6 +3,7 @@
 import numpy as np
 
 from robotrl.core.actions import Discrete
+from robotrl.core.specs import TaskSpec
 from robotrl.export.buffers import C_TYPES
 from robotrl.export.c_kernel import BITS
 from robotrl.export.c_source import array_definition, check_prefix, comment_text, fill
@@ -257,38 +258,13 @@ def _top_comment(program: Program, title: str, prefix: str, footprint: Footprint
     if program.success_rule:
         run, threshold = program.success_rule
         lines.append(f"{p}_is_success(&streak, action) is 1 after {run} in a row of {threshold:g} or more.")
-    lines += ["", "Observations and actions are in the task's own units."]
+    lines += ["", *interface_lines(spec, program.frames)]
     if program.origin is not None:
         lines.append("Observations are doubles, since some lie too far from zero for a float.")
-    first = 0
-    for entry in spec.vectors("policy"):
-        one_hot = "" if entry.one_hot_from is None else f", one-hot from {entry.one_hot_from}"
-        lines.append(f"obs[{first}..{first + entry.size - 1}]: {entry.key}{one_hot}")
-        first += entry.size
-    for index, camera in enumerate(spec.cameras):
-        height, width, colours = camera.shape
-        frames = f"its last {program.frames} frames, oldest first, each " * (program.frames > 1)
-        lines.append(
-            f"pictures[{index}]: {camera.key}, {frames}{height} rows of {width} pixels of {colours} bytes"
-        )
-    for index, part in enumerate(spec.action.parts):
-        meaning = f"{part.low:g} to {part.high:g}"
-        if part == Discrete(part.name):
-            meaning = "-1 closes, 0 stays, 1 opens"
-        elif isinstance(part, Discrete) and not part.ordered:
-            meaning += ", a whole number"
-        elif isinstance(part, Discrete):
-            meaning += f", in {part.choices} even choices"
-        lines.append(f"action[{index}]: {part.name and part.name + ', '}{meaning}")
     pictured = f"{footprint.picture_bytes} of pictures, " * bool(spec.cameras)
     kept = ", and leaves the memory as it was" * bool(program.memory_size)
     lines += [
-        "",
-        f"Call it at {spec.rate_hz / spec.action_repeat:g} Hz."
-        if spec.rate_hz
-        else "The task states no rate.",
         f"An observation or a result that is not finite gives the safe action{kept}.",
-        f"The safe action is {', '.join(f'{value:g}' for value in spec.fallback_action)}.",
         f"{p}_act_checked is {p}_act with a status: 1 if it gave the safe action, and otherwise 0.",
         "",
         "On a Cortex-M4F, built by GCC with optimisation:",
@@ -300,3 +276,39 @@ def _top_comment(program: Program, title: str, prefix: str, footprint: Footprint
         f"Define {p.upper()}_SELF_TEST to get int {p}_self_test(void), which returns 0 on a faithful build.",
     ]
     return "/*\n" + "".join(f" * {comment_text(line)}".rstrip() + "\n" for line in lines) + " */\n"
+
+
+def interface_lines(spec: TaskSpec, frames: int = 1) -> list[str]:
+    """For a header's top comment."""
+    lines = ["Observations and actions are in the task's own units."]
+    first = 0
+    for entry in spec.vectors("policy"):
+        one_hot = "" if entry.one_hot_from is None else f", one-hot from {entry.one_hot_from}"
+        lines.append(f"obs[{first}..{first + entry.size - 1}]: {entry.key}{one_hot}")
+        first += entry.size
+    for index, camera in enumerate(spec.cameras):
+        height, width, colours = camera.shape
+        stack = f"its last {frames} frames, oldest first, each " * (frames > 1)
+        lines.append(
+            f"pictures[{index}]: {camera.key}, {stack}{height} rows of {width} pixels of {colours} bytes"
+        )
+    for index, part in enumerate(spec.action.parts):
+        meaning = f"{part.low:g} to {part.high:g}"
+        if part == Discrete(part.name):
+            meaning = "-1 closes, 0 stays, 1 opens"
+        elif isinstance(part, Discrete) and not part.ordered:
+            meaning += ", a whole number"
+        elif isinstance(part, Discrete):
+            meaning += f", in {part.choices} even choices"
+        lines.append(f"action[{index}]: {part.name and part.name + ', '}{meaning}")
+    rate = (
+        f"Call it at {spec.rate_hz / spec.action_repeat:g} Hz."
+        if spec.rate_hz
+        else "The task states no rate."
+    )
+    return [
+        *lines,
+        "",
+        rate,
+        f"The safe action is {', '.join(f'{value:g}' for value in spec.fallback_action)}.",
+    ]

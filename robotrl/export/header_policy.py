@@ -107,6 +107,8 @@ def read_header(path: Path) -> Build:
     prefix = entry[1] if entry else ""
     pattern = rf"^#define {prefix.upper()}_(OBS|ACT|STATE)_DIM (\d{{1,6}})\b"
     sizes = {name.lower(): int(size) for name, size in re.findall(pattern, text, re.MULTILINE)}
+    if "_learner *learner" in text:
+        raise UserError(f"{path} learns, and has no fixed policy to judge. Export the run without --learn.")
     if not {"obs", "act"} <= sizes.keys() or 0 < sizes.get("state", 0) < sizes["act"]:
         raise UserError(f"{path} is not a C header from `robotrl export`. Give --header one that is.")
     doubles = f"\n#define {prefix.upper()}_OBS_DOUBLE 1" in text

@@ -119,6 +119,8 @@ def _apply(node: Node, x: Array, *others: Array) -> Array:
     match node:
         case ops.Slice():
             return x[:, node.start : node.start + node.size]
+        case ops.Repeat():
+            return x.repeat(node.size, axis=1)
         case ops.Concat():
             return np.hstack([x, *others])
         case ops.Binary():

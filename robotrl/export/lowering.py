@@ -104,6 +104,12 @@ class Lowered:
                 return list(self._sliced(node.inputs[0], node.start, node.start + node.size))
             case ops.Dense() | ops.IntegerDense():
                 return [layers.dense(self.code, node, self._whole(node.inputs[0]))]
+            case ops.Repeat():
+                out = self.code.buffer(self.KIND, node.size)
+                self.code.add(
+                    f"for (i = 0; i < {node.size}; i++) (%s)[i] = *(%s);", out, self._whole(node.inputs[0])
+                )
+                return [out]
             case ops.Convolutions():
                 return [layers.convolve(self.code, node)]
         return []

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from robotrl.core.averages import Averages
 from robotrl.core.errors import UserError
 from robotrl.export import program as ops
 from robotrl.export.choices import chosen_action, chosen_logits
@@ -30,20 +31,46 @@ def describe_mlp(policy: MlpPolicy) -> Exportable:
             "a policy that decides several actions at once cannot be exported. Train one that can from it "
             "with `robotrl distill`, or deploy it with `robotrl run`."
         )
-    parts, memory, vision = [normalised(spec, policy.normaliser)], None, policy.encoder.vision
+    seen, executed, vision = (
+        normalised(spec, policy.normaliser),
+        ops.executed_action(spec),
+        policy.encoder.vision,
+    )
+    averages, frames = policy.encoder.averages, policy.architecture.vision.frames
+    # The newest action is part of every state, so the memory holds only the older ones. Then come the
+    # averages, standardised, and 1 once the episode has begun.
+    older = max(policy.history_size - size, 0)
+    before = ops.memory(older + averages.size + bool(averages.size))
+    parts, memory = [seen], []
     if policy.history_size:
-        # The newest action is part of every state, so the memory holds only the older ones.
-        parts.append(ops.executed_action(spec))
-        if policy.history_size > size:
-            parts[-1] = ops.concat(ops.memory(policy.history_size - size), parts[-1])
-            memory = parts[-1][size:]
-    frames = policy.architecture.vision.frames
+        parts.append(ops.concat(before[:older], executed))
+        memory += [parts[-1][size:]] * bool(older)
+    if averages.size:
+        parts.append(_averaged(averages, before[older:], ops.concat(seen, executed)))
+        memory += [parts[-1], before[-1:] - before[-1:] + ops.constant([1])]
     x = policy.network.features(ops.concat(*parts, *vision_features(spec, vision, frames)), ProgramOps())
 
-    def reference(obs: Tensor, older: Tensor, executed: Tensor, images: Images) -> tuple[Tensor, Tensor]:
-        actions, seen = torch.cat([older, executed], dim=1), [vision.of_frames(images)] if vision else []
-        outputs = policy.network(policy.normaliser(torch.cat([obs, actions, *seen], dim=1)))
-        return chosen_logits(outputs, spec.action), actions[:, size:]
+    def reference(obs: Tensor, memory: Tensor, executed: Tensor, images: Images) -> tuple[Tensor, Tensor]:
+        normaliser, actions = policy.normaliser, torch.cat([memory[:, :older], executed], dim=1)
+        blank = memory[:, older : older + averages.size]
+        inputs = [
+            obs,
+            actions[:, : policy.history_size],
+            blank,
+            *([vision.of_frames(images)] if vision else []),
+        ]
+        x, memories = normaliser(torch.cat(inputs, dim=1)), [actions[:, size:]]
+        if averages.size:
+            newest = torch.cat([x[:, : normaliser.size], executed], dim=1).repeat(1, len(averages.starts))
+            kept = newest + memory[:, -1:] * (1 - torch.from_numpy(averages.rates)) * (blank - newest)
+            x[:, normaliser.size + policy.history_size :][:, : averages.size] = kept
+            memories += [kept, torch.ones(len(obs), 1)]
+        return chosen_logits(policy.network(x), spec.action), torch.cat(memories, dim=1)
 
     action = chosen_action(x, policy.network.head, spec.action)
-    return Exportable(ops.Program(spec, action, memory, frames), reference)
+    return Exportable(ops.Program(spec, action, ops.concat(*memory) if memory else None, frames), reference)
+
+
+def _averaged(averages: Averages, memory: ops.Node, newest: ops.Node) -> ops.Node:
+    newest, begun = ops.concat(*[newest] * len(averages.starts)), ops.repeated(memory[-1:], averages.size)
+    return newest + begun * ops.constant(1 - averages.rates) * (memory[:-1] - newest)

@@ -140,6 +140,8 @@ def _add(graph: _Graph, program: Program, node: Node, *inputs: str) -> str:
     match node:
         case ops.Slice():
             return graph.columns(x, node.start, node.size)
+        case ops.Repeat():
+            return graph("Tile", x, graph.integers(1, node.size))
         case ops.Bound():
             return graph.clamp(x, node.low, node.high)
         case ops.Standardise():

@@ -53,6 +53,10 @@ class Concat(Node):
     """Its inputs, one after another."""
 
 
+class Repeat(Node):
+    """Its one input, in each entry."""
+
+
 class Binary(Node):
     operator: Literal["+", "-", "*"]
 
@@ -307,6 +311,10 @@ def constant(values: ArrayLike) -> Node:
 def concat(*parts: Node) -> Node:
     parts = tuple(part for part in parts if part.size)
     return parts[0] if len(parts) == 1 else Concat(parts, sum(part.size for part in parts))
+
+
+def repeated(x: Node, size: int) -> Node:
+    return Repeat((x,), size)
 
 
 def bound(obs: Node, origin: ArrayLike, low: ArrayLike, high: ArrayLike) -> Node:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from robotrl.core.errors import CheckFailed, UserError
-from robotrl.export.cycles import trace_call
+from robotrl.export.cycles import cost_of, trace_call
 from robotrl.export.interpreter import Inputs
 from robotrl.export.runner import Build, Runner
 
@@ -102,8 +102,8 @@ class Emulated(Runner):
         self.place = f"for the {self._target.title}"
         super().__init__(build, flags)
 
-    def measure(self, given: Inputs) -> Cost:
-        """Ends the firmware. `given` is all that it has run."""
+    def measure(self, given: Inputs, since: str = "callpolicy") -> Cost:
+        """Ends the firmware. `given` is all that it has run. Cycles count from the function `since` on."""
         assert self._process.stdin
         self._process.stdin.close()
         empty, loop, slowest, index, stack_bytes = struct.unpack("<5I", self._read(20))
@@ -113,7 +113,7 @@ class Emulated(Runner):
         listing = map(str.split, self._tool(f"{tools}nm", "--defined-only", "firmware.elf").splitlines())
         at = {name: int(address, 16) for address, _, name in listing}
         if self._target.models_cycles:
-            instructions, cycles = self._traced(given[index : index + 1], at, instructions)
+            instructions, cycles = self._traced(given[index : index + 1], at, instructions, at[since] & ~1)
         return Cost(
             instructions,
             cycles,
@@ -123,17 +123,18 @@ class Emulated(Runner):
             any(map(_SOFT_FLOAT.fullmatch, self._tool(f"{tools}nm", "--undefined-only", "call.o").split())),
         )
 
-    def _traced(self, step: Inputs, at: dict[str, int], counted: int) -> tuple[int, int]:
+    def _traced(self, step: Inputs, at: dict[str, int], counted: int, since: int) -> tuple[int, int]:
         self._tool(f"{self._target.tools}objcopy", "-O", "binary", "firmware.elf", "firmware.bin")
         flash = (self.folder / "firmware.bin").read_bytes()
         arrays = self.build.words(step)[0], np.zeros(self.build.act), step.state[0]
-        traced, cycles = trace_call(flash, flash[at["data_image"] :], at["callpolicy"], arrays)
+        blocks = trace_call(flash, flash[at["data_image"] :], at["callpolicy"], arrays)
+        traced = cost_of(flash, blocks)[0]
         # The timer's resolution limits its calibration to about one part in 30,000.
         if abs(traced - counted) > 2 + traced / 10_000:
             raise CheckFailed(
                 f"QEMU counted {counted} instructions and the trace {traced}, so neither can be trusted."
             )
-        return traced, cycles
+        return cost_of(flash, blocks[[start for start, _ in blocks].index(since) :])
 
     def _compile(self, flags: Sequence[str]) -> list[str]:
         target = self._target

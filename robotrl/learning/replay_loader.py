@@ -73,10 +73,17 @@ class ReplayLoader:
         self._read = self.unrewarded = 0
         # A goal's reward must be the one that training sees.
         own_reward = not (sampling.experts_only or options.rlif or options.classifier or options.demos_reward)
-        relabels = spec.goal_reward and settings.hindsight and own_reward
+        relabels = (
+            spec.goal_reward
+            and settings.hindsight
+            and own_reward
+            and not (sampling.in_order or sampling.averages)
+        )
         self._hindsight = Hindsight(spec, settings.hindsight, settings.goal_bonus) if relabels else None
         self.spikes, self.stats = SpikeWatch(spec), RunStats(spec)
-        slot_bytes = bytes_per_slot(spec, sampling.action_history, len(terms) + len(sampling.signals))
+        slot_bytes = bytes_per_slot(
+            spec, sampling.action_history, len(terms) + len(sampling.signals), len(sampling.averages)
+        )
         picture_bytes, budget = frame_bytes(spec, sampling.encoding), settings.memory_gb * 1e9
         # Frames can go to the disk, and the rest cannot, so the rest may take half.
         capacity = min(settings.capacity, int(budget / (2 if picture_bytes else 1) / slot_bytes))
@@ -93,7 +100,17 @@ class ReplayLoader:
             self._frames = Frames(spec, resident, folder, sampling.encoding, on_gpu, device)
             history, signals, sources = sampling.action_history, sampling.signals, settings.sources
             self.buffer = Replay(
-                spec, capacity, pinned, history, terms, signals, self._frames, sources, self._hindsight
+                spec,
+                capacity,
+                pinned,
+                history,
+                terms,
+                signals,
+                self._frames,
+                sources,
+                self._hindsight,
+                sampling.averages,
+                sampling.in_order,
             )
         except MemoryError:
             raise UserError(f"replay needs {need}, more than there is. Lower replay.memory_gb.") from None
@@ -140,7 +157,7 @@ class ReplayLoader:
         self.spikes.look(last=True)
         self._frames.close()
 
-    def sample(self, sampling: Sampling, rng: np.random.Generator) -> Batch:
+    def sample(self, sampling: Sampling, rng: np.random.Generator, behind: int = 1) -> Batch:
         chain: list[transforms.Transform] = [transforms.rlif] if self._rlif else []
         if self._curriculum:
             shares = [ramp.share(self.stats.env_steps) for ramp in self._curriculum.values()]
@@ -151,7 +168,7 @@ class ReplayLoader:
             chain.append(transforms.skip_hesitation)
         if sampling.reward_spread:
             chain = [*chain, partial(transforms.smooth_rewards, sampling.reward_spread, chain)]
-        return self.buffer.sample(sampling, rng, chain)
+        return self.buffer.sample(sampling, rng, chain, behind)
 
     def catch_up(self, store: EpisodeStore) -> Iterator[Outcome | Step]:
         """Takes in the run's new records. Yields each step, and each finished episode's outcome."""

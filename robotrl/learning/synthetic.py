@@ -4,6 +4,7 @@ import torch
 
 from robotrl.agents.protocols import Agent
 from robotrl.core.batch import (
+    FOLLOWS,
     GOAL_STATE,
     REACHES_GOAL,
     SUCCESS_DELAY,
@@ -28,12 +29,15 @@ def random_batch(agent: Agent, seed: int) -> Batch:
     times = 2 if sampling.endpoints_only else window + 1
     frames = times + sampling.image_history * (1 + sampling.endpoints_only)
 
+    remembered = sampling.action_history * spec.action_size
+    remembered += len(sampling.averages) * (spec.vector_size("policy") + spec.action_size)
+
     def uniform(*shape: int) -> torch.Tensor:
         return torch.rand(size, *shape, generator=generator) * 2 - 1
 
     batch = Batch(
         observations=name_observations(
-            state=uniform(times, spec.vector_size("policy")),
+            state=uniform(times, spec.vector_size("policy") + remembered),
             privileged=uniform(times, spec.vector_size("privileged")),
             images={entry.key: (uniform(frames, *entry.shape).abs() * 255).byte() for entry in spec.images},
         ),
@@ -49,6 +53,9 @@ def random_batch(agent: Agent, seed: int) -> Batch:
         batch.extras[UNREWARDED] = (uniform(window) > 0).float()
     if sampling.priority_exponent:
         batch.extras["weight"] = torch.ones(size)
+    if sampling.in_order:
+        batch.extras[FOLLOWS] = torch.ones(size)
+        batch.is_expert.zero_()
     if sampling.goals:
         batch.extras.update({GOAL_STATE: uniform(spec.vector_size("policy")), REACHES_GOAL: torch.ones(size)})
     if sampling.successes:

@@ -50,6 +50,10 @@ class Moments:
         self.state[:] = 0
         self.state[_SETTLED] = count, mean, squares, mean - reach, mean + reach
 
+    @property
+    def count(self) -> float:
+        return float((self.state[_SETTLED][0] + self.state[_ACCEPTED][0]).max(initial=0))
+
     def summary(self) -> tuple[Array, Array, Array, Array]:
         """The mean, the deviation, the least and the greatest."""
         count, mean, squares, least, greatest = _merged(self.state[_SETTLED], self.state[_ACCEPTED])

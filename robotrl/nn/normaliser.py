@@ -1,5 +1,6 @@
 """Brings observations of any scale and offset into the range that a network learns from."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -37,10 +38,14 @@ class Normaliser(nn.Module):
     scale: Tensor
     unobserved: Tensor
 
-    def __init__(self, size: int, unscaled: int = 0) -> None:
-        """`unscaled` more entries follow the observed ones, and pass through as they are."""
+    def __init__(self, size: int, unscaled: int = 0, echoes: Sequence[int] = ()) -> None:
+        """`unscaled` more entries follow the observed ones, and pass through as they are.
+
+        Among those, entries like the observed ones begin at each of `echoes`, and are mapped as they are.
+        """
         super().__init__()
         self.size, self.moments = size, Moments(size)
+        self._places = [slice(start, start + size) for start in (0, *echoes)]
         for name, value in identity_mapping(size + unscaled).items():
             self.register_buffer(name, value)
         # Its network has been trained on raw inputs whose statistics nobody kept.
@@ -85,12 +90,14 @@ class Normaliser(nn.Module):
         table = table.clip(-_UNBOUNDED, _UNBOUNDED).astype(np.float32)
         if self.mean.device.type == "cpu":
             for view, row in zip(self._views, table, strict=True):
-                view[: self.size] = row
+                for place in self._places:
+                    view[place] = row
         else:
             for buffer, values in zip(
                 self._mapping(), sent_ahead(torch.from_numpy(table), self.mean.device), strict=True
             ):
-                buffer[: self.size] = values
+                for place in self._places:
+                    buffer[place] = values
 
     def forward(self, x: Tensor) -> Tensor:
         """`x` is float32 or float64, and the result is float32."""
@@ -103,6 +110,13 @@ class Normaliser(nn.Module):
         origin, low, high, mean, scale = self._views
         bounded = np.minimum(np.maximum((x - origin).astype(np.float32, copy=False), low), high)
         return (bounded - mean) * scale
+
+    def bounded(self, observations: Array) -> Array:
+        """Within the bounds, in their own units."""
+        origin, low, high = (
+            part[: self.size].cpu().numpy().astype(observations.dtype) for part in self._mapping()[:3]
+        )
+        return np.clip(observations, origin + low, origin + high)
 
     def get_extra_state(self) -> Tensor:
         """The moments stay on the host, so that observing never waits for a GPU."""

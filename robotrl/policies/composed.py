@@ -17,6 +17,7 @@ from robotrl.policies.protocols import Policy, State
 
 Width = Annotated[int, msgspec.Meta(ge=1, le=8192)]
 HistoryLength = Annotated[int, msgspec.Meta(ge=0, le=256)]
+Spans = Annotated[tuple[Annotated[float, msgspec.Meta(ge=1, le=100_000)], ...], msgspec.Meta(max_length=8)]
 SequenceLength = Annotated[int, msgspec.Meta(ge=1, le=64)]
 MAX_LAYERS = 16
 HeadT = TypeVar("HeadT", bound=PolicyHead)

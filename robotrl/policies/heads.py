@@ -11,6 +11,8 @@ from robotrl.nn.networks import Network, NumpyOps, Ops
 from robotrl.policies.protocols import State
 
 LOG_STD_RANGE = (-20.0, 2.0)
+# For more rows than this, numpy would start a thread on every core, whatever `threads` says.
+_NUMPY_ROWS = 16
 
 
 class PolicyHead(nn.Module):
@@ -58,7 +60,7 @@ class GaussianHead(PolicyHead):
 
     def decide(self, inputs: Array, state: State, rng: np.random.Generator | None) -> Array:
         network, last = self.network, self.network.head
-        if last.bias.is_cuda:
+        if last.bias.is_cuda or len(inputs) > _NUMPY_ROWS:
             with torch.inference_mode():
                 outputs = network(torch.from_numpy(inputs).to(last.bias.device)).cpu().numpy()
         else:
@@ -82,6 +84,20 @@ class DeterministicHead(GaussianHead):
 
     def _noisy(self, mean: Array, noise: Array) -> Array:
         return np.clip(np.tanh(mean) + noise, -1, 1)
+
+
+class MixedNoiseHead(DeterministicHead):
+    """Each episode has its own share of the noise, from 0 to 2, so that no one size must be right (PQL)."""
+
+    def initial_state(self, envs: int) -> State:
+        return {"noise_share": np.zeros((envs, 1), np.float32)}
+
+    def advance_noise(self, state: State, rng: np.random.Generator) -> State:
+        share = state["noise_share"]
+        return state | {"noise_share": np.where(share > 0, share, 2 * rng.random(share.shape, np.float32))}
+
+    def _unit_noise(self, shape: tuple[int, ...], state: State, rng: np.random.Generator) -> Array:
+        return state["noise_share"] * super()._unit_noise(shape, state, rng)
 
 
 class SmoothHead(GaussianHead):

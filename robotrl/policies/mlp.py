@@ -10,9 +10,23 @@ from robotrl.nn.encoders.vision import EncoderArchitecture
 from robotrl.nn.networks import Mlp, Network, Simba
 from robotrl.nn.quantiser import Quantiser
 from robotrl.policies.chunkers import Chunker, ChunkQueue
-from robotrl.policies.composed import ComposedPolicy, HistoryLength, SequenceLength, Width, require_layers
+from robotrl.policies.composed import (
+    ComposedPolicy,
+    HistoryLength,
+    SequenceLength,
+    Spans,
+    Width,
+    require_layers,
+)
 from robotrl.policies.encoder import ObservationEncoder
-from robotrl.policies.heads import DeterministicHead, GaussianHead, GsdeHead, SmoothHead, pin_log_std
+from robotrl.policies.heads import (
+    DeterministicHead,
+    GaussianHead,
+    GsdeHead,
+    MixedNoiseHead,
+    SmoothHead,
+    pin_log_std,
+)
 
 
 @dataclass(frozen=True)
@@ -26,6 +40,8 @@ class MlpArchitecture:
     noise_steps: HistoryLength = 0  # above 0, a `GsdeHead`
     sequence: SequenceLength = 1  # above 1, a `ChunkQueue`
     vision: EncoderArchitecture = field(default_factory=EncoderArchitecture)
+    averages: Spans = ()
+    mixed_noise: bool = False  # a `MixedNoiseHead`
 
     def network(self, inputs: int, outputs: int) -> Network:
         sizes = inputs, self.hidden, outputs
@@ -38,7 +54,9 @@ class MlpPolicy(ComposedPolicy[GaussianHead]):
 
     def __init__(self, spec: TaskSpec, architecture: MlpArchitecture) -> None:
         require_layers(architecture.hidden)
-        encoder = ObservationEncoder(spec, architecture.vision, architecture.action_history)
+        encoder = ObservationEncoder(
+            spec, architecture.vision, architecture.action_history, architecture.averages
+        )
         length = architecture.sequence
         head = self.new_head(spec, architecture, encoder.size)
         chunker = ChunkQueue(spec.action, length) if length > 1 else Chunker(spec.action)
@@ -50,6 +68,8 @@ class MlpPolicy(ComposedPolicy[GaussianHead]):
         network = architecture.network(inputs, 2 * architecture.sequence * spec.action_size)
         if architecture.noise_steps:
             return GsdeHead(network, architecture.noise_steps)
+        if architecture.mixed_noise:
+            return MixedNoiseHead(network)
         if architecture.smooth_noise:
             return SmoothHead(network)
         return DeterministicHead(network) if architecture.noise_after_tanh else GaussianHead(network)

@@ -1,12 +1,15 @@
 """Replay: a view of stored episodes in memory, from which windows of steps are sampled."""
 
+from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 
+from robotrl.core.averages import Averages
 from robotrl.core.batch import (
+    FOLLOWS,
     GOAL_STATE,
     REACHES_GOAL,
     SUCCESS_DELAY,
@@ -30,9 +33,10 @@ _BOOKKEEPING_BYTES = 105
 _POSITIONS = 2**31
 
 
-def bytes_per_slot(spec: TaskSpec, action_history: int = 0, extras: int = 0) -> int:
+def bytes_per_slot(spec: TaskSpec, action_history: int = 0, extras: int = 0, averages: int = 0) -> int:
     """Without its frames. `extras` counts the reward terms and signals that are kept."""
     numbers = spec.vector_size("policy") + spec.vector_size("privileged") + action_history * spec.action_size
+    numbers += averages * (spec.vector_size("policy") + spec.action_size)
     return spec.vector_dtype.itemsize * numbers + 4 * (spec.action_size + extras) + _BOOKKEEPING_BYTES
 
 
@@ -68,6 +72,8 @@ class Replay:
         frames: Frames | None = None,
         sources: Mapping[str, float] | None = None,
         hindsight: Hindsight | None = None,
+        averages: tuple[float, ...] = (),
+        in_order: bool = False,
     ) -> None:
         """It keeps these `terms` of the reward and these `signals` of each step."""
         self._spec, self._hindsight = spec, hindsight
@@ -81,7 +87,11 @@ class Replay:
         self._state_size = spec.vector_size("policy")
         # A slot has its own copy of the history: following links would slow every sample, and fail at the
         # oldest slots.
-        self._states = np.zeros((slots, self._state_size + action_history * spec.action_size), dtype)
+        self._history_end = self._state_size + action_history * spec.action_size
+        self._averages = Averages(averages, self._state_size, spec.action_size)
+        self._states = np.zeros((slots, self._history_end + self._averages.size), dtype)
+        # The slots that the newest online steps leave.
+        self._arrivals = deque[int](maxlen=capacity // 2 * in_order)
         self._privileged = np.zeros((slots, spec.vector_size("privileged")), dtype)
         self._frames = (frames or Frames(spec, slots)) if spec.images else None
         self._steps = StepTable(slots, spec.action_size, len(terms), signals)
@@ -126,16 +136,28 @@ class Replay:
         # After a gap, a step only gives the observation from which the next one leaves.
         if isinstance(event, Step) and tail and tail.position == position - 1 and tail.slot != slot:
             self._link(tail.slot, slot, event, ring)
+        elif self._averages.size:
+            self._states[slot, self._history_end :] = self._averages.first(vector[: self._state_size])
         self._tails[number] = _Tail(slot, position, ring)
         return vector
 
     def sample(
-        self, sampling: Sampling, rng: np.random.Generator, transforms: Sequence[Transform] = ()
+        self,
+        sampling: Sampling,
+        rng: np.random.Generator,
+        transforms: Sequence[Transform] = (),
+        behind: int = 1,
     ) -> Batch:
+        """With `in_order`, it gives the step that is `behind` from the end."""
         assert sampling.action_history == self._action_history
         steps, extras = self._steps, {}
         parts = self._draw(sampling, CANDIDATES if sampling.priority_exponent else 1, rng)
-        if sampling.priority_exponent:
+        if sampling.in_order:
+            behind = min(behind, len(self._arrivals))
+            starts = np.array([self._arrivals[-behind]])
+            before = self._arrivals[-behind - 1] if behind < len(self._arrivals) else -1
+            extras[FOLLOWS] = torch.tensor([float(before == steps.previous[starts[0]] != starts[0])])
+        elif sampling.priority_exponent:
             starts, weight = self.priorities.choose(parts, sampling, rng)
             extras["weight"] = torch.from_numpy(weight)
         else:
@@ -319,10 +341,17 @@ class Replay:
     def _link(self, slot: int, following: int, step: Step, ring: Ring | None) -> None:
         steps = self._steps
         action = steps.actions[slot] = self._spec.action.to_unit_range(unpack_action(step.action))
+        before, after, first, end = (
+            self._states[slot],
+            self._states[following],
+            self._state_size,
+            self._history_end,
+        )
         if self._action_history:
-            first, size = self._state_size, len(action)
-            self._states[following, first:-size] = self._states[slot, first + size :]
-            self._states[following, -size:] = action
+            after[first : end - len(action)] = before[first + len(action) : end]
+            after[end - len(action) : end] = action
+        if self._averages.size:
+            after[end:] = self._averages.next(before[end:], after[:first], action)
         if steps.reward_terms.size:
             steps.reward_terms[slot] = self._read_terms(step.observation)
         for name, values in steps.signals.items():
@@ -334,6 +363,8 @@ class Replay:
         steps.next[slot], steps.previous[following] = following, slot
         self._offer(slot, ring)
         self._successes.note(slot)
-        if ring is None:
+        if ring:
+            self._arrivals.append(slot)
+        else:
             number = int(self._episode_number[slot])
             self._demonstrations.setdefault(number, _Demonstration()).slots.append(slot)

@@ -113,6 +113,9 @@ class Spool:
             self._pending_bytes += sum(len(record.payload) for record in records)
         self.look_at_disk()
 
+    def holds(self, key: Key) -> bool:
+        return bool(self._database.query("SELECT 1 FROM records WHERE episode = ? AND position = ?", *key))
+
     def look_at_disk(self) -> None:
         """`full` only reads the result, since a control loop calls that and must not wait for a disk."""
         disk = shutil.disk_usage(self.folder)

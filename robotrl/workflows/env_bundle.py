@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
+from robotrl.boards.settings import SerialSettings
 from robotrl.config.origin import base_origin
 from robotrl.config.schema import Config, Options
 from robotrl.config.settings import to_values
@@ -15,7 +16,7 @@ from robotrl.core.errors import UserError
 from robotrl.core.logging import log
 from robotrl.core.protocols import BaseSupply, Env, HasHelp, Operator, VectorEnv
 from robotrl.envs.gaps import Gaps
-from robotrl.envs.protocols import BuildsBatch, HasGaps, turns_of
+from robotrl.envs.protocols import BuildsBatch, HasGaps, HasTeam, turns_of
 from robotrl.envs.vector import SyncVectorEnv
 from robotrl.envs.wrappers import EnvWrapper
 
@@ -46,6 +47,8 @@ class EnvBundle:
 def open_envs(config: Config, *, demonstrating: bool = False, envs: int = 1) -> Iterator[EnvBundle]:
     """Moves nothing."""
     task, robot, teleop = config.task_settings(), config.robot_settings(), config.teleop_settings()
+    if isinstance(robot, SerialSettings):
+        robot.open()
     if envs > 1 and (teleop or not robot.simulated):
         single = "a teleop steers" if teleop else "a real robot is"
         raise UserError(f"envs={envs} runs that many simulations at once, but {single} one env. Set envs=1.")
@@ -69,7 +72,11 @@ def open_envs(config: Config, *, demonstrating: bool = False, envs: int = 1) -> 
             if isinstance(operator, HasHelp):
                 log.info(operator.help_text)
         batch = None
-        if envs > 1 and isinstance(task, BuildsBatch):
+        if isinstance(env, HasTeam):
+            if operator or options.base or options.serves_console:
+                raise UserError("a team of robots takes no teleop, console or base. Leave those out.")
+            batch = env.teams(envs)
+        elif envs > 1 and isinstance(task, BuildsBatch):
             batch = task.build_batch(envs)
         elif envs > 1:
             batch = SyncVectorEnv([env, *(build() for _ in range(envs - 1))])

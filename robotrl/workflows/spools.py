@@ -15,7 +15,7 @@ from robotrl.link.address import Address
 from robotrl.link.client import Client, OtherRun
 from robotrl.storage.database import Damaged
 from robotrl.storage.spool import FILE_NAME, Spool, peek
-from robotrl.workflows.env_bundle import EnvBundle
+from robotrl.workflows.uplink import Source
 
 _ROOT = Path("spools")
 _POLL_S = 0.02
@@ -23,7 +23,7 @@ _POLL_S = 0.02
 
 def open_spool(
     folder: str | None,
-    bundle: EnvBundle,
+    source: Source,
     address: Address,
     stop: Stop,
     *,
@@ -31,8 +31,8 @@ def open_spool(
     accept_store: bool = False,
 ) -> Spool:
     """By default, a free spool of the learner's run, or else the task's first free one."""
-    spec = bundle.env.spec
-    claim = partial(Spool, spec=spec, durable=bundle.real, limit_gb=limit_gb)
+    spec = source.spec
+    claim = partial(Spool, spec=spec, durable=source.real, limit_gb=limit_gb)
     if folder is not None:
         return claim(Path(folder).expanduser())
     free = _free_spools(spec, claim)
@@ -41,7 +41,7 @@ def open_spool(
     if set(free) != {_ROOT / f"{spec.slug}-1"} and (accept_store or any(free.values())):
         for path in free:
             with suppress(FolderInUse), closing(claim(path)) as spool:
-                if _deliver(spool, bundle, address, stop, accept_store):
+                if _deliver(spool, source, address, stop, accept_store):
                     of_this_run.append(path)
     for path in itertools.chain(of_this_run, (_ROOT / f"{spec.slug}-{n}" for n in itertools.count(1))):
         with suppress(FolderInUse):
@@ -70,14 +70,14 @@ def _free_spools(spec: TaskSpec, claim: Callable[[Path], Spool]) -> dict[Path, b
     return free
 
 
-def _deliver(spool: Spool, bundle: EnvBundle, address: Address, stop: Stop, accept_store: bool) -> bool:
+def _deliver(spool: Spool, source: Source, address: Address, stop: Stop, accept_store: bool) -> bool:
     """False if the spool belongs to another run, or a stop came first."""
     reminder = Reminder()
     client = Client(
         address,
         spool,
-        bundle.env.spec,
-        bundle.origin,
+        source.spec,
+        source.origin,
         lambda _: None,
         accept_store=accept_store,
         deliver_only=True,

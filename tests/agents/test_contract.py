@@ -18,7 +18,13 @@ from support.agents import FILMED, OPTIONS, SPEC, build_agent, copy_of_state, ra
 
 AGENTS = registry.names("agent")
 pytestmark = pytest.mark.parametrize(
-    "name", [*AGENTS, *OPTIONS, "rlpd agent.ibrl=true", *(f"{name} camera" for name in AGENTS)]
+    "name",
+    [
+        *AGENTS,
+        *OPTIONS,
+        "rlpd agent.ibrl=true",
+        *(f"{name} camera" for name in AGENTS if name != "stream_ac"),
+    ],
 )
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from robotrl.link import keys
-from robotrl.workflows.act import MAX_LEAD
+from robotrl.workflows.uplink import MAX_LEAD
 from support.commands import STAMP, TINY, Process, succeed, wait_for
 from support.diaries import steps_taken, stored_stamps, stored_steps
 from support.faults.oracle import rows

@@ -17,8 +17,7 @@ from robotrl.link import server as server_module
 from robotrl.link.connection import Connection
 from robotrl.policies.folder import PackedPolicy, pack_policy
 from robotrl.storage.spool import Spool
-from robotrl.workflows.act import Uplink
-from robotrl.workflows.env_bundle import EnvBundle
+from robotrl.workflows.uplink import Source, Uplink
 from support.actors import actor_for, stamp_env
 from support.agents import build_agent
 from support.commands import refusal, result_of, succeed, wait_for
@@ -95,7 +94,15 @@ def test_a_full_spool_pauses_a_real_robot_which_goes_on_once_it_drains(address, 
     policy = pack_policy(build_agent("rlpd", spec=env.spec).policy, "rlpd", {}, 0)
     with (
         closing(Spool(tmp_path / "spool", env.spec, durable=False, limit_gb=5e-6)) as spool,
-        closing(Uplink(address, spool, EnvBundle(env, None, {}), Options(writer_queue_s=99), stop)) as uplink,
+        closing(
+            Uplink(
+                address,
+                spool,
+                Source(env.spec, {}, True, 1, lambda _: None, 1e9),
+                Options(writer_queue_s=99),
+                stop,
+            )
+        ) as uplink,
     ):
         with learner(address, tmp_path / "run", spec=env.spec) as server:
             server.publish(policy)

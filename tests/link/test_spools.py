@@ -13,7 +13,7 @@ from support.commands import succeed
 from support.links import deliver, keys_of, learner, stored_keys
 from support.stamps import SPEC, episode_records
 
-RIG = SimpleNamespace(env=SimpleNamespace(spec=SPEC), real=False, origin={})
+RIG = SimpleNamespace(spec=SPEC, real=False, origin={})
 
 
 @pytest.fixture(autouse=True)

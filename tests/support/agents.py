@@ -46,6 +46,7 @@ OPTIONS = [
     "rlpd agent.exploration=smooth agent.cloning_error=absolute agent.soft_force_n=20",
     "rlpd agent.actor_dropout=0.1",
     "rlpd agent.bound_targets=true agent.cloning_noise=0.1 agent.weight_decay=0.3 agent.actor_averaging=10",
+    "td3 agent.averages=[2,10] agent.action_history=2 agent.mixed_noise=true agent.inference_weight=0.1",
     "flow agent.method=fql",
     "mrq agent.consistency=cosine",
     "cqn agent.sequence=4",
@@ -59,6 +60,8 @@ def agent_settings(name, *words, spec=SPEC):
     words = ["agent.hidden=[32,32]", "agent.batch_size=32", *words]
     if name == "sindy":  # it has no network
         words = [word for word in words if not word.startswith(("agent.hidden", "agent.convolutions"))]
+    if name == "stream_ac":  # it has no batch
+        words = [word for word in words if not word.startswith("agent.batch_size")]
     config = compose([*f"agent={name}".split(), *words])
     return sized_agent(config, spec, torch.device("cpu"))
 

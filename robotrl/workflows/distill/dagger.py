@@ -41,7 +41,7 @@ class DaggerPolicy(Policy):
         label, other = self._teacher.step(observation, executed, other, explore=False, rng=rng)
         action, own = self._student.step(observation, executed, own, explore=explore, rng=rng)
         if np.isfinite(label).all():
-            history = [own["actions"]] if self._student.history_size else []
+            history = [own[name] for name in ("actions", "averages") if name in own]
             self.inputs.extend(np.hstack([policy_vector(self.spec, observation, len(executed)), *history]))
             for key, kept in self.pictures.items():
                 kept.extend(own[f"frames/{key}"])

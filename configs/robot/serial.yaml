@@ -1,0 +1,2 @@
+# A board that runs the policy itself, through the client of `export --client`. Needs robot.port=PORT.
+name: serial

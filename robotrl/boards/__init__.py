@@ -1,0 +1,1 @@
+"""A microcontroller that runs the policy itself, and streams its steps over a serial line."""

@@ -56,14 +56,6 @@ FROM_FEW_SUCCESSES = {
 }
 # Goals in hindsight need varied motion, and the object that they concern seldom moves at first.
 FOR_GOALS = {"shared_scale": True, "entropy_per_action": 0.0, "batch_size": 256, "update_ratio": 1.0}
-# With action repeat, a decision covers more time. So it earns more updates, and values look fewer ahead.
-WITH_REPEAT = {
-    "target_rate": 0.02,
-    "discount": 0.95,
-    "update_ratio": 4.0,
-    "weight_decay": 0.1,
-    "entropy_per_action": -1.0,
-}
 # A clone is less precise from pictures than from state, which leaves more to reinforcement.
 FROM_CAMERAS = {"cloning_weight": 0.5, "encoder_cloning_weight": 0.1, "pretrain_updates": 1000}
 # The most that one core can do within a control period of 100 ms.
@@ -244,9 +236,8 @@ class RlpdSettings(OffPolicySettings):
             # Without demonstrations, half the batch size is enough.
             values["batch_size"] = 128
             if spec.action_repeat > 1:
-                # A sparse goal may lie further ahead than a dense reward needs to look.
-                for_goals = {"target_rate": 0.02, "discount": min(0.98, default_discount(spec))}
-                values |= for_goals if spec.goal_reward else WITH_REPEAT
+                # A decision then covers more time, so the target network can track faster.
+                values |= {"target_rate": 0.02, "discount": min(0.98, default_discount(spec))}
             values |= FOR_GOALS if spec.goal_reward else {}
         return values
 

@@ -22,6 +22,7 @@ from robotrl.core.errors import UserError
 from robotrl.nn.networks import EnsembleMlp, Mlp
 from robotrl.nn.optimiser import Adam, polyak_update
 from robotrl.policies.composed import HistoryLength, Spans
+from robotrl.policies.integral import Integral
 from robotrl.policies.mlp import MlpPolicy
 
 # Of each learning rate, what is left once it has been annealed.
@@ -78,8 +79,12 @@ class Td3Settings(OffPolicySettings):
     action_history: HistoryLength = 0
     # The policy's memory: it also sees its observations and actions averaged over each of these many steps.
     averages: Spans = ()
+    # Integral action, which removes a steady offset.
+    integral: Integral | None = None
     # The weight of telling the privileged observations from the actor's first layer, kept small, as in HIB.
     inference_weight: NonNegative = 0.0
+    # Training counts no reward as less than this. With 0, costs can never make ending an episode worthwhile.
+    least_reward: float | None = None
     # Scale rewards, so that values are a few units whatever the task.
     normalise_rewards: bool = True
     # Adam's step size for the actor.
@@ -113,7 +118,7 @@ class Td3Settings(OffPolicySettings):
 
     FIXED = (
         *("critic_layer_norm", "privileged_only", "use_privileged", "action_history", "normalise_rewards"),
-        *("averages", "mixed_noise", "inference_weight", *OffPolicySettings.FIXED),
+        *("averages", "integral", "mixed_noise", "inference_weight", *OffPolicySettings.FIXED),
     )
 
     def __post_init__(self) -> None:
@@ -134,7 +139,9 @@ class Td3Settings(OffPolicySettings):
             )
         if self.inference_weight and not (self.use_privileged and setup.spec.vector_size("privileged")):
             raise UserError("agent.inference_weight needs privileged observations to infer. Set it to 0.")
-        options = {name: vars(self)[name] for name in ("action_history", "averages", "mixed_noise")}
+        options = {
+            name: vars(self)[name] for name in ("action_history", "averages", "integral", "mixed_noise")
+        }
         policy = self.mlp_policy(setup.spec, False, noise_after_tanh=True, **options)
         return Td3(self, setup, policy).to(setup.device)
 
@@ -150,6 +157,7 @@ class Td3(OffPolicyAgent):
             "actor_penalty",
             "critic_penalty",
             "inference_weight",
+            "least_reward",
         )
         super().__init__(
             settings,
@@ -199,6 +207,11 @@ class Td3(OffPolicyAgent):
     @staged
     def update_critic(self, augmented: Batch, noise: Tensor) -> Metrics:
         batch, policy = self.images.encoded(augmented), self.policy
+        if self.settings.least_reward is not None:
+            batch = batch.replace(
+                rewards=batch.rewards.maximum(self.hyper["least_reward"])
+                * batch.valid[:, : self.settings.n_step]
+            )
         penalty: Tensor | float = 0.0
         with torch.no_grad():
             actor = self.target_actor if self.settings.target_actor else None

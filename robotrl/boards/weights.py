@@ -25,11 +25,11 @@ def packed_for(board: Description, policy: Policy, version: int) -> bytes:
         not plain
         or policy.architecture.sequence > 1
         or policy.architecture.averages
-        or policy.architecture.mixed_noise
+        or policy.architecture.integral
     ):
         raise UserError(
             "a board runs plain networks with Gaussian noise. Start the learner on a new run with "
-            "agent=rlpd, sac, td3 or stream_ac, and their default network and exploration."
+            "agent=rlpd, sac, td3 or stream_ac, and their default network, memory and exploration."
         )
     assert isinstance(policy, MlpPolicy) and isinstance(policy.network, Mlp)
     layers, normaliser = flat_layers(policy.network), policy.normaliser

@@ -24,7 +24,7 @@ CODE_BYTES, _FRAME_BYTES = 20 << 10, 768
 # Of TD3's settings, those that the header has no code for.
 _NOT_ON_A_CHIP = (
     *("action_history", "averages", "anneal", "exploration_decay_updates", "target_actor", "mixed_noise"),
-    *("pessimistic_actor", "actor_penalty", "critic_penalty", "inference_weight"),
+    *("pessimistic_actor", "actor_penalty", "critic_penalty", "inference_weight", "integral", "least_reward"),
 )
 _OPENING = """\
 #ifndef ${P}_ROBOTRL_H

@@ -9,6 +9,7 @@ from robotrl.core.specs import Array, Observation, TaskSpec
 from robotrl.nn.encoders.vision import EncoderArchitecture, VisionEncoder
 from robotrl.nn.images import push_frames
 from robotrl.nn.normaliser import Normaliser
+from robotrl.policies.integral import Integral
 from robotrl.policies.protocols import State
 
 
@@ -19,6 +20,7 @@ class ObservationEncoder(nn.Module):
         vision: EncoderArchitecture,
         action_history: int = 0,
         averages: tuple[float, ...] = (),
+        integral: Integral | None = None,
     ) -> None:
         """The actions are as executed: in [-1, 1], oldest first, and zero before the episode's start."""
         super().__init__()
@@ -34,7 +36,8 @@ class ObservationEncoder(nn.Module):
             size, unscaled, [size + self.history_size + at for at in self.averages.starts]
         )
         self.size = self.normaliser.size + unscaled
-        self.remembers = bool(action_history or averages or (self.vision and vision.frames > 1))
+        self.integral, self.integrated = integral, integral.entries(spec) if integral else slice(0, 0)
+        self.remembers = bool(action_history or averages or integral or (self.vision and vision.frames > 1))
 
     def initial_state(self, envs: int) -> State:
         # An episode's first frame repeats, so "filled" says which rows have a stack yet.
@@ -46,15 +49,23 @@ class ObservationEncoder(nn.Module):
                 "averages": np.zeros((envs, self.averages.size), self._dtype),
                 "begun": np.zeros((envs, 1), bool),
             }
+        if self.integral:
+            state["integral"] = np.zeros((envs, self.integrated.stop - self.integrated.start), np.float32)
         return state
 
     def step(self, observation: Observation, executed: Array, state: State) -> tuple[Array, State]:
         """The input before it is normalised, as `Batch.state` has it, and the state for the next step."""
         parts, state = [observation[key].reshape(len(executed), -1) for key in self._keys], dict(state)
-        if self.averages.size:
+        if self.averages.size or self.integral:
             seen = self.normaliser.bounded(
                 np.concatenate([executed[:, :0], *parts], axis=1, dtype=self._dtype)
             )
+            parts = [seen]
+        if self.integral:
+            scale = self.normaliser.scale[self.integrated].cpu().numpy()
+            state["integral"] = self.integral.added(state["integral"], seen[:, self.integrated] * scale)
+            seen[:, self.integrated] += state["integral"] / scale
+        if self.averages.size:
             following = self.averages.next(state["averages"], seen, executed)
             state["averages"] = np.where(state["begun"], following, self.averages.first(seen))
             state["begun"] = np.ones_like(state["begun"])

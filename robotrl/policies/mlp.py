@@ -27,6 +27,7 @@ from robotrl.policies.heads import (
     SmoothHead,
     pin_log_std,
 )
+from robotrl.policies.integral import Integral
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class MlpArchitecture:
     sequence: SequenceLength = 1  # above 1, a `ChunkQueue`
     vision: EncoderArchitecture = field(default_factory=EncoderArchitecture)
     averages: Spans = ()
+    integral: Integral | None = None
     mixed_noise: bool = False  # a `MixedNoiseHead`
 
     def network(self, inputs: int, outputs: int) -> Network:
@@ -55,7 +57,11 @@ class MlpPolicy(ComposedPolicy[GaussianHead]):
     def __init__(self, spec: TaskSpec, architecture: MlpArchitecture) -> None:
         require_layers(architecture.hidden)
         encoder = ObservationEncoder(
-            spec, architecture.vision, architecture.action_history, architecture.averages
+            spec,
+            architecture.vision,
+            architecture.action_history,
+            architecture.averages,
+            architecture.integral,
         )
         length = architecture.sequence
         head = self.new_head(spec, architecture, encoder.size)

@@ -7,7 +7,8 @@ from typing import Annotated, Literal
 import msgspec
 import numpy as np
 
-from robotrl.core.protocols import BatchResult, StepResult
+from robotrl.core.errors import UserError
+from robotrl.core.protocols import BatchResult, Env, StepResult
 from robotrl.core.specs import Array, Observation, TaskSpec
 from robotrl.robots.protocols import RobotSettings
 from robotrl_sim.gym import require_simulator
@@ -28,7 +29,7 @@ Scale = Annotated[float, msgspec.Meta(ge=0, le=100)]
 class QuadrotorSettings:
     """A small quadrotor that hovers or flies a figure eight.
 
-    No setting changes what an observation means, so one policy can be tried under all of them.
+    Apart from `vehicles`, no setting changes what is observed, so one policy can be tried under all of them.
     """
 
     # What to fly: a hover from a hard start, or two laps of a figure eight.
@@ -42,9 +43,20 @@ class QuadrotorSettings:
     # Each episode's mass, inertia, thrust and motor lag are within this share of the nominal ones.
     randomise: Annotated[float, msgspec.Meta(ge=0, le=0.5)] = 0.0
 
-    def build(self, robot: RobotSettings) -> "Quadrotor":
+    # Above 1, this many fly together and swap places. Each has the same policy, and also sees its neighbours.
+    vehicles: Annotated[int, msgspec.Meta(ge=1, le=16)] = 1
+    # In a swarm: whether they see each other. Without it the same entries are zero.
+    neighbours: bool = True
+
+    def build(self, robot: RobotSettings) -> Env:
         require_simulator("quadrotor", robot)
-        return Quadrotor(self)
+        if self.vehicles == 1:
+            return Quadrotor(self)
+        if self.trajectory != "hover":
+            raise UserError("a swarm swaps places, and flies no figure eight. Leave task.trajectory out.")
+        from robotrl_sim.quadrotor.swarm import Swarm
+
+        return Swarm(self)
 
     def build_batch(self, size: int) -> "Quadrotors":
         return Quadrotors(self, size)
@@ -77,11 +89,16 @@ class Quadrotors:
         self._variation = float(settings.disturbance), float(settings.randomise)
         self._faults, self._single_steps = (None,) * size, (1,) * size
 
-    def reset(self, index: int, seed: int) -> Observation:
+    def reset(self, index: int, seed: int, start: Array | None = None) -> Observation:
+        """`start` takes the place of the first entries of the state that is drawn."""
         if not 0 <= index < self.size:
             raise IndexError(f"there is no quadrotor {index} among {self.size}")
         row = np.zeros(episodes.ROW_SIZE, np.float32)
         episodes.start(*self._arrays, index, seed, self.period_s, self._noise, *self._variation, row)
+        if start is not None:
+            self.states[index, : len(start)] = start
+            arrays = (array[index : index + 1] for array in self._arrays)
+            episodes.observe(*arrays, _ALONE, self.period_s, self._noise, row[None])
         return {key: row[columns] for key, columns in episodes.COLUMNS.items()}
 
     def step(self, actions: Array, active: Array) -> BatchResult:

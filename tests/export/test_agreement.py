@@ -26,7 +26,7 @@ AGENTS = [
     # Those that are left out are refused, or tested below.
     *((name,) for name in registry.names("agent") if name not in ("cqn", "dqn", "flow", "sindy")),
     ("flow", "agent.method=fql"),
-    ("td3", "agent.averages=[3,20]", "agent.action_history=2"),
+    ("td3", "agent.averages=[3,20]", "agent.action_history=2", "agent.integral={of:goal,steps:3}"),
     ("td3", "agent.action_history=1"),
     ("td3", "agent.action_history=5"),
     ("tdmpc2", "agent.activation=mish", "agent.latent=24"),

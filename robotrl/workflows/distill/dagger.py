@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from robotrl.core.observations import policy_vector
 from robotrl.core.specs import Array, Observation
 from robotrl.policies.mlp import MlpPolicy
 from robotrl.policies.protocols import Policy, State
@@ -39,10 +38,13 @@ class DaggerPolicy(Policy):
         own = {key.removeprefix(_STUDENT): value for key, value in state.items() if key.startswith(_STUDENT)}
         other = {key: value for key, value in state.items() if not key.startswith(_STUDENT)}
         label, other = self._teacher.step(observation, executed, other, explore=False, rng=rng)
+        inputs, vision = (
+            self._student.encoder.step(observation, executed, own)[0],
+            self._student.encoder.vision,
+        )
         action, own = self._student.step(observation, executed, own, explore=explore, rng=rng)
         if np.isfinite(label).all():
-            history = [own[name] for name in ("actions", "averages") if name in own]
-            self.inputs.extend(np.hstack([policy_vector(self.spec, observation, len(executed)), *history]))
+            self.inputs.extend(inputs[:, : inputs.shape[1] - (vision.size if vision else 0)])
             for key, kept in self.pictures.items():
                 kept.extend(own[f"frames/{key}"])
             # As executed, so that the label of a discrete part is one of its choices.

@@ -45,14 +45,18 @@ def largest_student(spec: TaskSpec, teacher: Policy, budget: Budget) -> tuple[Ml
     """Two ReLU layers of one width. What a header needs depends only on their shapes."""
     history = teacher.history_size // spec.action_size if isinstance(teacher, ComposedPolicy) else 0
     eyes = teacher.encoder.vision if isinstance(teacher, ComposedPolicy) else None
-    averages = teacher.architecture.averages if isinstance(teacher, MlpPolicy) else ()
+    memory = {
+        name: vars(teacher.architecture)[name]
+        for name in ("averages", "integral")
+        if isinstance(teacher, MlpPolicy)
+    }
     widths = CAMERA_WIDTHS if spec.cameras else WIDTHS
     for width in widths:
         if width**2 > budget.flash_bytes and width != widths[-1]:
             continue
         vision = _encoder(spec, width, _frames(teacher))
         student = policy_for(
-            spec, MlpArchitecture((width, width), False, history, True, vision=vision, averages=averages)
+            spec, MlpArchitecture((width, width), False, history, True, vision=vision, **memory)
         )
         if budget.allows(needed := footprint(student, budget.precision)):
             student.explores_uniformly.fill_(False)

@@ -1,0 +1,142 @@
+"""`task.vehicles=N`: quadrotors on a circle swap places (Huang et al. 2023, QuadSwarm).
+
+Each is a hovering quadrotor whose state is measured from its own moving reference.
+"""
+
+from dataclasses import replace
+from typing import NoReturn
+
+import numpy as np
+
+from robotrl.core.errors import UserError
+from robotrl.core.protocols import BatchResult
+from robotrl.core.specs import REWARD_TERM, Array, Observation, ObservationSpec
+from robotrl_sim.quadrotor.dynamics import POSITION, QUATERNION, RATE_HZ, VELOCITY
+from robotrl_sim.quadrotor.task import Quadrotors, QuadrotorSettings
+
+LEAST_RADIUS_M, SPACING_M = 0.5, 0.4
+# They set off after this, reach the other side in this, and the flight lasts this long.
+WAIT_S, CROSSING_S, FLIGHT_S = 0.5, 2.0, 3.0
+# Two arm lengths are a collision. A neighbour costs within the second, and is seen within the third.
+COLLISION_M, NEAR_M, SIGHT_M = 0.08, 0.35, 1.6
+NEARNESS_COST = 12.0
+_NEARNESS = f"{REWARD_TERM}nearness"
+_OBSERVATIONS = (
+    ObservationSpec("neighbours", (6,)),
+    ObservationSpec("true_neighbours", (6,), role="privileged"),
+    ObservationSpec(_NEARNESS, (1,), role="logged"),
+)
+
+
+class Swarms:
+    """Row i is a vehicle of swarm i // vehicles. The seed of a swarm's first row decides all of it."""
+
+    def __init__(self, settings: QuadrotorSettings, swarms: int, tally: dict[str, int]) -> None:
+        self._count, self.size, self._tally = settings.vehicles, swarms * settings.vehicles, tally
+        self._sees, self._flying = settings.neighbours, Quadrotors(settings, self.size)
+        spec = self._flying.spec
+        self.spec = replace(
+            spec, observations=spec.observations + _OBSERVATIONS, horizon=round(RATE_HZ * FLIGHT_S)
+        )
+        self._homes, self._collided = np.zeros((self.size, 3)), np.zeros(self.size, bool)
+        self._first: dict[int, Observation] = {}
+
+    def reset(self, index: int, seed: int) -> Observation:
+        if index not in self._first:
+            self._start(index - index % self._count, seed)
+        own = self._first.pop(index)
+        return {**own, **{key: rows[index] for key, rows in self._sensed()[0].items()}}
+
+    def step(self, actions: Array, active: Array) -> BatchResult:
+        flying = self._flying
+        (before, speed), (after, new_speed) = (
+            self._references(flying.steps),
+            self._references(flying.steps + 1),
+        )
+        result = flying.step(actions, active)
+        # Its frame has moved at a constant speed, which now changes.
+        flying.states[active, POSITION : POSITION + 3] += (before + speed / RATE_HZ - after)[active]
+        flying.states[active, VELOCITY : VELOCITY + 3] += (speed - new_speed)[active]
+        sensed, nearest_m = self._sensed()
+        lost = np.array(result.terminated) & active
+        sensed[_NEARNESS][lost] = 0
+        self._collided |= active & (nearest_m < COLLISION_M)
+        lasted = (flying.steps >= self.spec.horizon) & ~lost
+        over = active & (lost | lasted).reshape(-1, self._count).any(axis=1).repeat(self._count)
+        for name, flags in (("flights", over), ("collided", over & self._collided)):
+            self._tally[name] += int(flags.reshape(-1, self._count).any(axis=1).sum())
+        return replace(
+            result,
+            observation={**result.observation, **sensed},
+            rewards=(result.rewards + sensed[_NEARNESS][:, 0]).tolist(),
+            truncated=(over & ~lost).tolist(),
+            success=(lasted & ~self._collided).tolist(),
+        )
+
+    def _start(self, first: int, seed: int) -> None:
+        """Level and nearly at rest, evenly round a circle, within 2 cm of one height."""
+        rng, rows = np.random.default_rng(seed), slice(first, first + self._count)
+        angles = 2 * np.pi * (rng.random() + np.arange(self._count) / self._count)
+        radius_m = max(LEAST_RADIUS_M, self._count * SPACING_M / (2 * np.pi))
+        self._homes[rows] = radius_m * np.column_stack([np.cos(angles), np.sin(angles), 0 * angles])
+        self._collided[rows] = False
+        for index in range(first, first + self._count):
+            start = np.zeros(VELOCITY + 6)
+            start[POSITION : POSITION + 3], start[QUATERNION] = rng.uniform(-0.02, 0.02, 3), 1
+            start[VELOCITY:] = rng.uniform(-0.2, 0.2, 6)
+            self._first[index] = self._flying.reset(index, int(rng.integers(2**62)), start)
+
+    def _references(self, steps: Array) -> tuple[Array, Array]:
+        """Where each should be, and how fast. All pass the centre at the same moment."""
+        phase = np.pi * np.clip((steps / RATE_HZ - WAIT_S) / CROSSING_S, 0, 1)[:, None]
+        return self._homes * np.cos(phase), self._homes * np.sin(phase) * (-np.pi / CROSSING_S)
+
+    def _sensed(self) -> tuple[dict[str, Array], Array]:
+        """The swarm's observations, and each one's distance to its nearest. A sum depends on no order."""
+        states, (place, speed) = self._flying.states, self._references(self._flying.steps)
+        own = np.hstack(
+            [states[:, POSITION : POSITION + 3] + place, states[:, VELOCITY : VELOCITY + 3] + speed]
+        )
+        own = own.reshape(-1, self._count, 6)
+        relative = own[:, None] - own[:, :, None]
+        apart_m = np.linalg.norm(relative[..., :3], axis=-1) + np.diag(np.full(self._count, np.inf))
+        relative[..., :3] /= apart_m[..., None] + 1e-9
+        weights = np.square((1 - apart_m / SIGHT_M).clip(0))
+        seen = (weights[..., None] * relative).sum(axis=2).reshape(-1, 6).astype(np.float32)
+        cost = NEARNESS_COST * np.square((1 - apart_m / NEAR_M).clip(0)).sum(axis=2).reshape(-1, 1)
+        sensed = {
+            "neighbours": seen * self._sees,
+            "true_neighbours": seen,
+            _NEARNESS: -cost.astype(np.float32),
+        }
+        return sensed, apart_m.min(axis=2).ravel()
+
+
+class Swarm:
+    """The task as a whole. Only its `teams` fly."""
+
+    interlock = None
+    reset_seconds = 0.0
+
+    def __init__(self, settings: QuadrotorSettings) -> None:
+        self._settings, self._tally = settings, {"flights": 0, "collided": 0}
+        self.spec = self.teams(1).spec
+
+    def teams(self, rows: int) -> Swarms:
+        return Swarms(self._settings, -(-rows // self._settings.vehicles), self._tally)
+
+    def measures(self) -> dict[str, float | None]:
+        flights = self._tally["flights"]
+        return {"flights_with_a_collision": self._tally["collided"] / flights if flights else None}
+
+    def render(self) -> NoReturn:
+        raise UserError("a swarm has no video. Leave --video out.")
+
+    def reset(self, seed: int) -> NoReturn:
+        raise UserError("a swarm's vehicles fly only together, as `train`, `actor` and `eval` fly them.")
+
+    def step(self, action: Array) -> NoReturn:
+        self.reset(0)
+
+    def close(self) -> None:
+        pass

@@ -1,6 +1,6 @@
 """How few steps and robot minutes learning takes, and whether each option learns.
 
-    python benchmarks/efficiency.py score pick_cube options
+    python benchmarks/efficiency.py score hard default pick_cube options
 
 Stopped at any point, the same command goes on from there. A result that exists is kept: delete it, and its
 folder under --runs, to measure again.
@@ -18,6 +18,20 @@ from robotrl import open_episodes
 from robotrl.reports.statistics import with_interval
 
 FOUR_TASKS = ("cartpole-swingup", "cup-catch", "reacher-easy", "walker-walk")
+HARD_TASKS = ("walker-run", "quadruped-walk", "finger-turn-hard", "reacher-hard")
+MORE_UPDATES = (
+    "agent.update_ratio=4",
+    "agent.discount=0.95",
+    "agent.weight_decay=0.1",
+    "agent.entropy_per_action=-1",
+)
+# The settings, tasks and seeds of each.
+SCORES = {
+    "score": (("experiment=dmc_few_steps",), FOUR_TASKS, (101, 102, 103, 104)),
+    "hard": (("experiment=dmc_few_steps", "steps=50000"), HARD_TASKS, (100, 101)),
+    "default": (("task=dmc", "steps=25000"), FOUR_TASKS, (100,)),
+    "more_updates": (("task=dmc", "steps=25000", *MORE_UPDATES), FOUR_TASKS, (100,)),
+}
 OPTIONS = {
     "default": (),
     "simba": ("agent.network=simba",),
@@ -28,25 +42,35 @@ OPTIONS = {
     "sequence": ("agent.sequence=3",),
     "mrq": ("agent=mrq",),
     "tcrl": ("agent=mrq", "agent.consistency=cosine"),
+    "unit_weights": ("agent.unit_weights=true",),
+    "dr_q": ("agent=mrq", "agent.contrastive=true", "agent.fade_steps=2000"),
+    "tdmpc2": ("agent=tdmpc2",),
+    "td_mpc_squared": ("agent=tdmpc2", "agent.imitation_weight=0.3"),
+    "bmpc": ("agent=tdmpc2", "agent.imitation_weight=1", "agent.value_weight=0"),
+    "optimism": ("agent=tdmpc2", "agent.ensemble=4", "agent.optimism=0.1"),
+    "dyna": ("agent=tdmpc2", "agent.dyna=true"),
     "cqn": ("agent=cqn",),
     "cqn_as": ("agent=cqn", "agent.sequence=3"),
 }
 
 
-def score(runs: Path, seeds: list[int] | None, only: list[str] | None) -> str:
+def scored(
+    name: str, words: tuple[str, ...], tasks: tuple[str, ...], usual_seeds: tuple[int, ...],
+    runs: Path, seeds: list[int] | None, only: list[str] | None,
+) -> str:  # fmt: skip
     def measure(task: str, seed: int) -> dict:
-        run = runs / f"score-{task}-{seed}"
-        minutes = train(run, "experiment=dmc_few_steps", f"task.id={task}", f"seed={seed}")
+        run = runs / f"{name}-{task}-{seed}"
+        minutes = train(run, *words, f"task.id={task}", f"seed={seed}")
         evaluation = robotrl("eval", run, "--episodes", 10, "--seed", seed)
         returns = [round(row["episode_return"]) for row in logged(run, "episode_return")]
         return {"cpu_minutes": minutes, "return_mean": evaluation["return_mean"], "training_returns": returns}
 
     by_task = [
         [
-            kept(f"efficiency/score-{task}-{seed}", partial(measure, task, seed))["return_mean"]
-            for seed in seeds or range(101, 105)
+            kept(f"efficiency/{name}-{task}-{seed}", partial(measure, task, seed))["return_mean"]
+            for seed in seeds or usual_seeds
         ]
-        for task in only or FOUR_TASKS
+        for task in only or tasks
     ]
     return f"{with_interval(by_task, partial(np.mean, axis=-1))} from {np.round(by_task).tolist()}"
 
@@ -106,7 +130,8 @@ def options(runs: Path, seeds: list[int] | None, only: list[str] | None) -> str:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (score, pick_cube, options)}
+    parts = {name: partial(scored, name, *case) for name, case in SCORES.items()}
+    parts |= {"pick_cube": pick_cube, "options": options}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--seeds", type=int, nargs="+")

@@ -15,6 +15,7 @@ from pathlib import Path
 
 import emlearn
 import numpy as np
+import torch
 from emlearn.net import c_generate_net_loadable
 
 from robotrl.core.specs import ObservationSpec, TaskSpec
@@ -22,9 +23,12 @@ from robotrl.export import program as ops
 from robotrl.export.c_source import array_definition
 from robotrl.export.header import header_text
 from robotrl.export.interpreter import Inputs, interpret
+from robotrl.export.pictures import encoded
 from robotrl.export.quantise import quantise
 from robotrl.export.runner import Build
 from robotrl.export.targets import Emulated
+from robotrl.nn.encoders.vision import EncoderSettings
+from robotrl.nn.images import ImageEncoder
 
 SHAPES = ((13, 64, 64, 4), (18, 256, 256, 6), (146, 64, 64, 4))
 RESULT = Path(__file__).with_name("results") / "export_kernels.json"
@@ -76,8 +80,10 @@ def by_emlearn(layers: list[ops.Dense]) -> str:
     return c_generate_net_loadable(activations, weights, biases, "net") + ENTRY.format(call)
 
 
-def measure(header: str, inputs: Inputs, expected: np.ndarray, tolerance: float, *flags: str) -> dict:
-    with Emulated(Build(header, "policy", inputs.obs.shape[1], expected.shape[1]), flags) as target:
+def measure(
+    header: str, inputs: Inputs, expected: np.ndarray, tolerance: float, *flags: str, chip: str = "cortex-m4"
+) -> dict:
+    with Emulated(Build(header, "policy", inputs.obs.shape[1], expected.shape[1]), flags, chip) as target:
         np.testing.assert_allclose(target.run(inputs).action, expected, rtol=0, atol=tolerance)
         return dataclasses.asdict(target.measure(inputs))
 
@@ -93,8 +99,10 @@ def measure_shape(program: ops.Program, rng: np.random.Generator) -> dict[str, d
         interpret(program, inputs).logits,
     )
 
-    def ours(program: ops.Program, *flags: str) -> dict:
-        return measure(header_text(program, "", inputs), inputs, interpret(program, inputs).action, 0, *flags)
+    def ours(program: ops.Program, *flags: str, chip: str = "cortex-m4") -> dict:
+        return measure(
+            header_text(program, "", inputs), inputs, interpret(program, inputs).action, 0, *flags, chip=chip
+        )
 
     return {
         "plain loop": measure(plain_loop(layers), *bare, 1e-4),
@@ -104,7 +112,29 @@ def measure_shape(program: ops.Program, rng: np.random.Generator) -> dict[str, d
         "float32": ours(program),
         "int8": ours(integer),
         "int8, portable path": ours(integer, "-DPOLICY_PORTABLE"),
+        "int8, Cortex-M0+": ours(integer, chip="cortex-m0plus"),
+        "int8, RISC-V": ours(integer, chip="riscv32"),
     }
+
+
+def convolutions(rng: np.random.Generator) -> dict:
+    """The default encoder's three layers on one 64 px picture, with only a layer of 4 outputs after them."""
+    spec = TaskSpec("benchmark", (ObservationSpec("eye", (64, 64, 3), "uint8"),), (-1.0,) * 4, (1.0,) * 4)
+    torch.manual_seed(100)
+    (x,) = encoded(spec, ImageEncoder(spec, EncoderSettings().convolutions), 1)
+    program, nothing = (
+        ops.Program(spec, ops.dense(x, rng.normal(0, 0.05, (4, x.size)))),
+        np.zeros((10, 0), "f4"),
+    )
+    inputs, costs = (
+        Inputs(nothing, nothing, (rng.integers(256, size=(10, 1, 64, 64, 3), dtype=np.uint8),)),
+        {},
+    )
+    for built in (program, quantise(program, inputs)):
+        with Emulated(Build.of(built, header_text(built, "", inputs), "policy", trace=False)) as target:
+            np.testing.assert_array_equal(target.run(inputs).action, interpret(built, inputs).action)
+            costs[built.precision] = dataclasses.asdict(target.measure(inputs))
+    return {"macs": program.macs, "costs": costs}
 
 
 def main() -> None:
@@ -112,15 +142,19 @@ def main() -> None:
     parser.add_argument("--save", action="store_true", help=f"write results/{RESULT.name}")
     arguments, rng, results = parser.parse_args(), np.random.default_rng(100), {}
     for shape in SHAPES:
-        name, program = "-".join(map(str, shape)), network(shape, rng)
-        results[name] = {"macs": program.macs, "costs": measure_shape(program, rng)}
-        print(
-            f"\n{f'{name}, {program.macs:,} MACs':<28}instructions/MAC  cycles/MAC   cycles    flash    RAM"
-        )
-        for code, cost in results[name]["costs"].items():
+        program = network(shape, rng)
+        results["-".join(map(str, shape))] = {"macs": program.macs, "costs": measure_shape(program, rng)}
+    results["convolutions"] = convolutions(rng)
+    for name, result in results.items():
+        macs = result["macs"]
+        print(f"\n{f'{name}, {macs:,} MACs':<28}instructions/MAC  cycles/MAC     cycles    flash    RAM")
+        for code, cost in result["costs"].items():
             cycles, ram = cost["modelled_cycles"], cost["stack_bytes"] + cost["static_ram_bytes"]
-            per_mac = f"{cost['instructions'] / program.macs:16.2f}{cycles / program.macs:12.2f}"
-            print(f"{code:<28}{per_mac}{cycles:9,}{cost['flash_bytes']:9,}{ram:7,}", flush=True)
+            modelled = f"{cycles / macs:12.2f}{cycles:11,}" if cycles else " " * 23
+            print(
+                f"{code:<28}{cost['instructions'] / macs:16.2f}{modelled}{cost['flash_bytes']:9,}{ram:7,}",
+                flush=True,
+            )
     if arguments.save:
         RESULT.write_text(json.dumps(results, indent=2) + "\n")
 

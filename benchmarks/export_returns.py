@@ -1,6 +1,6 @@
 """How much closed-loop return an int8 header keeps, and a planner that is distilled into 16 KB.
 
-    python benchmarks/export_returns.py quadrotor pick_cube planner
+    python benchmarks/export_returns.py quadrotor pick_cube planner peg_insert
 
 It trains each experiment under --runs, where learning.py keeps them too, and a finished run is not trained
 again. Every comparison is on the same starts.
@@ -11,10 +11,16 @@ import json
 import tempfile
 from pathlib import Path
 
+from lab import prepare
 from learning import RESULTS, robotrl
 
-EXPERIMENTS = {"quadrotor": "quadrotor", "pick_cube": "pick_cube", "planner": "dmc_tdmpc2"}
-EPISODES = {"quadrotor": 200, "pick_cube": 100, "planner": 10}
+EXPERIMENTS = {
+    "quadrotor": "quadrotor",
+    "pick_cube": "pick_cube",
+    "planner": "dmc_tdmpc2",
+    "peg_insert": "peg_insert_lab",
+}
+EPISODES = {"quadrotor": 200, "pick_cube": 100, "planner": 10, "peg_insert": 100}
 # Under 16 KB, whether that means 16,000 bytes or 16,384.
 STUDENT_FLASH_BYTES = 16_000
 
@@ -35,6 +41,10 @@ def train(experiment: str, seed: int, runs: Path) -> Path:
             f"seed={seed}",
         )
         demos = [f"demos={folder}"]
+    if experiment == "peg_insert_lab":
+        demos = prepare(
+            "peg_insert", [f"experiment={experiment}", f"seed={seed}"], seed, runs / f"peg_insert-{seed}"
+        )[0]
     robotrl("train", f"experiment={experiment}", f"seed={seed}", f"run={run}", *demos)
     return run
 
@@ -43,7 +53,7 @@ def quantised(run: Path, episodes: int, seed: int, scratch: Path) -> dict:
     header = scratch / "policy.h"
 
     def evaluate(count: int, *words: object) -> dict:
-        return robotrl("eval", run, "--episodes", count, "--seed", seed, *words)
+        return robotrl("eval", run, "--episodes", count, "--seed", seed, "classifier=null", *words)
 
     result = {
         "export": robotrl("export", run, "--out", header, "--precision", "int8", "--target", "cortex-m4"),
@@ -52,6 +62,8 @@ def quantised(run: Path, episodes: int, seed: int, scratch: Path) -> dict:
         "one_episode_on_host": evaluate(1, "--header", header),
         "one_episode_in_qemu": evaluate(1, "--header", header, "--target", "cortex-m4"),
     }
+    if result["export"]["cameras"]:
+        result["onnx"] = robotrl("export", run, "--out", scratch / "policy.onnx") | {"onnx": None}
     return result | {"return_kept": result["int8"]["return_mean"] / result["torch"]["return_mean"]}
 
 

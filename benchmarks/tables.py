@@ -323,7 +323,10 @@ def kernels() -> Table:
     yield ["network", "code", "instructions per MAC", "cycles per MAC", "flash, bytes", "RAM, bytes"]
     for network, result in runs("export_kernels")[0].items():
         for code, cost in result["costs"].items():
-            per_mac = (f"{cost[key] / result['macs']:.2f}" for key in ("instructions", "modelled_cycles"))
+            per_mac = (
+                f"{cost[key] / result['macs']:.2f}" if cost[key] else ""
+                for key in ("instructions", "modelled_cycles")
+            )
             ram = cost["stack_bytes"] + cost["static_ram_bytes"]
             yield [network, code, *per_mac, f"{cost['flash_bytes']:,}", f"{ram:,}"]
 

@@ -18,8 +18,10 @@ LEAST_RADIUS_M, SPACING_M = 0.5, 0.4
 # They set off after this, reach the other side in this, and the flight lasts this long.
 WAIT_S, CROSSING_S, FLIGHT_S = 0.5, 2.0, 3.0
 # Two arm lengths are a collision. A neighbour costs within the second, and is seen within the third.
-COLLISION_M, NEAR_M, SIGHT_M = 0.08, 0.35, 1.6
-NEARNESS_COST = 12.0
+COLLISION_M, NEAR_M, SIGHT_M = 0.08, 0.3, 1.6
+# A neighbour also counts where it will pass nearest within this time, at the present velocities.
+FORESIGHT_S = 0.6
+NEARNESS_COST = 3.0
 _NEARNESS = f"{REWARD_TERM}nearness"
 _OBSERVATIONS = (
     ObservationSpec("neighbours", (6,)),
@@ -28,10 +30,16 @@ _OBSERVATIONS = (
 )
 
 
+def _toward(offsets: Array, distances_m: Array, reach_m: float) -> Array:
+    """For each vehicle, the sum of the directions to its neighbours, in which the nearer count more."""
+    weights = np.square((1 - distances_m / reach_m).clip(0)) / (distances_m + 0.02)
+    return (weights[..., None] * offsets).sum(axis=2).reshape(-1, 3).astype(np.float32)
+
+
 class Swarms:
     """Row i is a vehicle of swarm i // vehicles. The seed of a swarm's first row decides all of it."""
 
-    def __init__(self, settings: QuadrotorSettings, swarms: int, tally: dict[str, int]) -> None:
+    def __init__(self, settings: QuadrotorSettings, swarms: int, tally: dict[str, float]) -> None:
         self._count, self.size, self._tally = settings.vehicles, swarms * settings.vehicles, tally
         self._sees, self._flying = settings.neighbours, Quadrotors(settings, self.size)
         spec = self._flying.spec
@@ -63,8 +71,11 @@ class Swarms:
         self._collided |= active & (nearest_m < COLLISION_M)
         lasted = (flying.steps >= self.spec.horizon) & ~lost
         over = active & (lost | lasted).reshape(-1, self._count).any(axis=1).repeat(self._count)
-        for name, flags in (("flights", over), ("collided", over & self._collided)):
+        for name, flags in (("flights", over), ("collided", over & self._collided), ("lost", lost)):
             self._tally[name] += int(flags.reshape(-1, self._count).any(axis=1).sum())
+        self._tally["lasted"] += int((lasted & active).sum())
+        missed_m = np.linalg.norm(flying.states[lasted & active, POSITION : POSITION + 3], axis=1)
+        self._tally["missed_m"] += float(missed_m.sum())
         return replace(
             result,
             observation={**result.observation, **sensed},
@@ -99,11 +110,15 @@ class Swarms:
         )
         own = own.reshape(-1, self._count, 6)
         relative = own[:, None] - own[:, :, None]
-        apart_m = np.linalg.norm(relative[..., :3], axis=-1) + np.diag(np.full(self._count, np.inf))
-        relative[..., :3] /= apart_m[..., None] + 1e-9
-        weights = np.square((1 - apart_m / SIGHT_M).clip(0))
-        seen = (weights[..., None] * relative).sum(axis=2).reshape(-1, 6).astype(np.float32)
-        cost = NEARNESS_COST * np.square((1 - apart_m / NEAR_M).clip(0)).sum(axis=2).reshape(-1, 1)
+        offset, closing = relative[..., :3], relative[..., 3:]
+        nearest_s = -(offset * closing).sum(axis=-1) / (np.square(closing).sum(axis=-1) + 1e-6)
+        passing = offset + closing * nearest_s.clip(0, FORESIGHT_S)[..., None]
+        others = np.diag(np.full(self._count, np.inf))
+        apart_m, misses_m = (np.linalg.norm(x, axis=-1) + others for x in (offset, passing))
+        seen = np.hstack([_toward(offset, apart_m, SIGHT_M), _toward(passing, misses_m, 2 * NEAR_M)])
+        cost = NEARNESS_COST * sum(
+            np.square((1 - x.min(axis=2) / NEAR_M).clip(0)) for x in (apart_m, misses_m)
+        ).reshape(-1, 1)
         sensed = {
             "neighbours": seen * self._sees,
             "true_neighbours": seen,
@@ -119,15 +134,24 @@ class Swarm:
     reset_seconds = 0.0
 
     def __init__(self, settings: QuadrotorSettings) -> None:
-        self._settings, self._tally = settings, {"flights": 0, "collided": 0}
+        self._settings, self._tally = (
+            settings,
+            dict.fromkeys(("flights", "collided", "lost", "lasted", "missed_m"), 0.0),
+        )
         self.spec = self.teams(1).spec
 
     def teams(self, rows: int) -> Swarms:
         return Swarms(self._settings, -(-rows // self._settings.vehicles), self._tally)
 
     def measures(self) -> dict[str, float | None]:
-        flights = self._tally["flights"]
-        return {"flights_with_a_collision": self._tally["collided"] / flights if flights else None}
+        """A flight is a whole swarm's, and ends when it loses a vehicle."""
+        tally = self._tally
+        ratios = {
+            "flights_with_a_collision": (tally["collided"], tally["flights"]),
+            "flights_with_a_loss": (tally["lost"], tally["flights"]),
+            "final_error_m": (tally["missed_m"], tally["lasted"]),
+        }
+        return {name: part / whole if whole else None for name, (part, whole) in ratios.items()}
 
     def render(self) -> NoReturn:
         raise UserError("a swarm has no video. Leave --video out.")

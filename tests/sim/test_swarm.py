@@ -42,7 +42,7 @@ def test_vehicles_that_follow_their_references_collide_once_and_end_on_the_other
         costs.append(result.observation["reward/nearness"][0, 0])
     np.testing.assert_allclose(places(teams), -first, atol=0.03)
     assert result.truncated == [True] * 4 and result.success == [False] * 4
-    assert swarm.measures() == {"flights_with_a_collision": 1.0}
+    assert list(swarm.measures().values()) == pytest.approx([1, 0, 0], abs=0.01)
     assert costs[0] == 0 and np.argmin(costs) == pytest.approx(149, abs=1)
 
 

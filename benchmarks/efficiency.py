@@ -1,6 +1,6 @@
 """How few steps and robot minutes learning takes, and whether each option learns.
 
-    python benchmarks/efficiency.py score hard default pick_cube options
+    python benchmarks/efficiency.py score hard default more_updates pick_cube options
 
 Stopped at any point, the same command goes on from there. A result that exists is kept: delete it, and its
 folder under --runs, to measure again.

@@ -191,6 +191,9 @@ def few_steps() -> Table:
         listed(map(mean, zip(*returns, strict=True)), ROUND),
     ]
     yield ["mean", *(f"{mean(task):.0f}" for task in returns), f"**{mean(map(mean, returns)):.0f}**"]
+    for name, title in (("default", "`rlpd`"), ("more_updates", "`rlpd`, more updates")):
+        returns = [values(runs(f"efficiency/{name}-{task}-*"), "return_mean") for task in DMC]
+        yield [title, *(listed(task, ROUND) for task in returns), f"{mean(map(mean, returns)):.0f}"]
     published = runs("published")[0]["bro"]
     yield ["BRO, published", *(published[key] for key in (*DMC, "score"))]
 
@@ -307,15 +310,88 @@ def imports() -> Table:
 
 @table
 def quadrotor() -> Table:
-    results = runs("quadrotor-*")
+    results = runs("quadrotor/hover-*")
     yield ["flight", "flights that last", "position error, m"]
     for flight in ("hover", "eight in 15 s", "eight in 5.5 s", "eight in 3.5 s"):
         flights = values(results, flight)
+        errors = ("none" if x is None else f"{x:.3f}" for x in values(flights, "measures/position_rmse_m"))
+        yield [flight, cell(flights, "success_rate", ".1%"), ", ".join(errors)]
+
+
+@table
+def quadrotor_variants() -> Table:
+    yield ["variant", "steps", "CPU seconds", "hovers that last", "position error, m"]
+    for name in ("hover", "one_noise", "quick"):
+        results = runs(f"quadrotor/{name}-*")
+        flown = (
+            cell(results, "hover/success_rate", ".1%"),
+            cell(results, "hover/measures/position_rmse_m", ".3f"),
+        )
+        yield [f"`{name}`", cell(results[:1], "steps"), cell(results, "cpu_s"), *flown]
+
+
+@table
+def quadrotor_adaptive() -> Table:
+    yield ["variant", "flights that last", "of vehicles that lift 1.5 times their weight"]
+    for name in ("adaptive", "hib", "no_averages"):
         yield [
-            flight,
-            cell(flights, "success_rate", ".1%"),
-            cell(flights, "measures/position_rmse_m", HUNDREDTHS),
+            f"`{name}`",
+            *(cell(runs(f"quadrotor/{name}-*"), key, PERCENT) for key in ("lasted", "strong_lasted")),
         ]
+
+
+@table
+def quadrotor_swarm() -> Table:
+    yield ["variant", "flights with a collision", "flights that lose a vehicle", "distance from the goal, m"]
+    for name in ("swarm", "blind"):
+        results = values(runs(f"quadrotor/{name}-*"), "flights/measures")
+        shares = (cell(results, f"flights_with_a_{what}", ".1%") for what in ("collision", "loss"))
+        errors = ("none" if x is None else f"{x:.2f}" for x in values(results, "final_error_m"))
+        yield [f"`{name}`", *shares, ", ".join(errors)]
+
+
+@table
+def on_chip() -> Table:
+    yield [
+        "method",
+        "RAM, bytes",
+        "modelled cycles a step",
+        "steps",
+        "return",
+        "heavier, frozen",
+        "heavier, after learning",
+    ]
+    for name in ("td3", "stream_ac"):
+        results = runs(f"on_chip/{name}-*")
+        most = (
+            f"{max(values(results, key)):,}" for key in ("measured_ram_bytes", "modelled_cycles", "steps")
+        )
+        yield [f"`{name}`", *most, *(cell(results, key) for key in ("return", "frozen", "adapted"))]
+
+
+@table
+def serial() -> Table:
+    yield ["steps stored", "steps lost", "damaged frames from the board", "sets of weights sent", "return"]
+    keys = "learner/steps", "lost_steps", "actor/damaged_frames", "actor/weight_transfers", "return"
+    yield [cell(runs("on_chip/serial-*"), key) for key in keys]
+
+
+@table
+def export_peg() -> Table:
+    yield ["torch's success", "int8 header's success", "modelled cycles", "flash, bytes", "RAM, bytes"]
+    results = runs("export_peg_insert-100")
+    costs = (
+        cell(results, f"export/{key}") for key in ("modelled_cycles", "measured_flash_bytes", "ram_bytes")
+    )
+    yield [*(cell(results, f"{side}/success_rate", PERCENT) for side in ("torch", "int8")), *costs]
+
+
+@table
+def distractors() -> Table:
+    yield ["", "distractors", "return", "CPU minutes"]
+    for path in sorted(RESULTS.glob("distractors/*-100.json")):
+        (name, count, _), results = path.stem.split("-"), runs(f"distractors/{path.stem}")
+        yield [f"`{name}`", count, cell(results, "return_mean"), cell(results, "cpu_minutes")]
 
 
 @table

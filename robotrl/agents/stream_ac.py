@@ -122,8 +122,11 @@ class StreamAc(Agent):
         self.reward_scale.observe(rewards)
         self.policy.normaliser.observe(vectors[:, : self.policy.observation_size])
 
-    @staged
     def update(self, batch: Batch) -> Metrics:
+        return self.update_both(batch)
+
+    @staged
+    def update_both(self, batch: Batch) -> Metrics:
         hyper, policy = self.hyper, self.policy
         value, next_value = self.critic(policy.normaliser(batch.state[0])).squeeze(-1)
         reward, discount = (
@@ -135,8 +138,9 @@ class StreamAc(Agent):
             hyper["discount"] * hyper["trace_decay"] * batch.extras[FOLLOWS][0],
             hyper["learning_rate"],
         )
+        mean, log_std = policy(batch.state[:, 0])
         objective = actor_objective(
-            *policy(batch.state[:, 0]), batch.actions[:, 0], hyper["entropy_weight"] * error.sign()
+            mean, log_std, batch.actions[:, 0], hyper["entropy_weight"] * error.sign()
         )
         self.critic_trace.ascend(value, error, kept, rate, hyper["critic_caution"])
         # An operator's action says nothing of the policy's own.

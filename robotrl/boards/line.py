@@ -40,8 +40,10 @@ class Line:
                 settings.port, settings.baud, timeout=0, write_timeout=_WRITE_TIMEOUT_S, exclusive=True
             )
         except (OSError, ValueError) as error:
+            cause = error.__context__ if isinstance(error.__context__, OSError) else None
             raise UserError(
-                f"cannot open {settings.port}: {error}. Check the cable and robot.port."
+                f"cannot open {settings.port}: {cause.strerror if cause else error}. "
+                "Check the cable and robot.port."
             ) from None
         self._unfinished = b""
         self.damaged = 0  # frames

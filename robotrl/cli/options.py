@@ -50,7 +50,9 @@ def settings_words(arguments: argparse.Namespace) -> list[str]:
 
 
 def add_robot_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--robot", metavar="NAME", help="sim (the default), franka, ros2, or your own")
+    parser.add_argument(
+        "--robot", metavar="NAME", help="sim (the default), franka, so101, ros2, serial, or your own"
+    )
     parser.add_argument(
         "--teleop", metavar="NAME", help="spacemouse, gamepad, keyboard, scripted, or module:function"
     )

@@ -33,7 +33,7 @@ class HasTeam(Protocol):
     """An env of several like robots that share a policy. Each is a row of a batch, with its own episode."""
 
     def teams(self, rows: int) -> VectorEnv:
-        """Whole teams, with at least that many rows. A team's episodes start and end together."""
+        """Whole teams, with at least that many rows. A team starts together."""
 
 
 @runtime_checkable

@@ -17,7 +17,7 @@ def plotter(env: Env, name: str) -> Callable[[], None]:
     """Refuses now what could not be drawn after the episodes."""
     path, task = Path(name).expanduser(), unwrapped(env)
     if not isinstance(task, Plottable):
-        raise UserError(f"the task {env.spec.name} has nothing to plot. Leave --plot out, or use --video.")
+        raise UserError(f"with these settings, {env.spec.name} has nothing to plot. Leave --plot out.")
     if path.suffix.lower() not in _SUFFIXES:
         raise UserError(f"cannot tell the format of {name}. End its name with {', '.join(_SUFFIXES)}.")
 

@@ -253,7 +253,7 @@ def _top_comment(program: Program, title: str, prefix: str, footprint: Footprint
             f"{p}_executed(&state, action);  afterwards, only if another action was taken",
         ]
     else:
-        obs, pictures = "float" if program.origin is None else "double", "const uint8_t *const pictures[], "
+        obs, pictures = "float" if program.origin is None else "double", "pictures[], "
         lines.append(f"void {p}_act(const {obs} obs[], {pictures * bool(spec.cameras)}float action[])")
     if program.success_rule:
         run, threshold = program.success_rule
@@ -290,7 +290,8 @@ def interface_lines(spec: TaskSpec, frames: int = 1) -> list[str]:
         height, width, colours = camera.shape
         stack = f"its last {frames} frames, oldest first, each " * (frames > 1)
         lines.append(
-            f"pictures[{index}]: {camera.key}, {stack}{height} rows of {width} pixels of {colours} bytes"
+            f"pictures[{index}] points to {camera.key}: {stack}{height} rows of "
+            f"{width} pixels of {colours} bytes"
         )
     for index, part in enumerate(spec.action.parts):
         meaning = f"{part.low:g} to {part.high:g}"

@@ -1,6 +1,6 @@
 """Checks that a learning header acts as its policy does and makes sound updates, and measures a step."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from robotrl.export.learning_header import LearningHeader
 from robotrl.export.runner import Build, Runner, find_compiler
 from robotrl.export.samples import random_inputs
 from robotrl.export.targets import Emulated
+from robotrl.policies.mlp import MlpPolicy
 
 _STEPS = 100
 _EMULATED_RAM_BYTES = 3 << 20
@@ -35,7 +36,7 @@ def check_learner(agent: Agent, header: LearningHeader, prefix: str, target: str
             interpret(program, inputs).action
         )
         # Before any step, neither has a scale for the observations, and each fills in its own.
-        comparable = agent.policy.normaliser.moments.count > 0
+        comparable = cast(MlpPolicy, agent.policy).normaliser.moments.count > 0
         if (comparable and not np.abs(error).max() <= 2 * TOLERANCE) or not np.isfinite(after).all():
             raise CheckFailed(
                 "the header differs from torch, or refuses its updates, so nothing was written."

@@ -1,6 +1,7 @@
 """`export --learn`: a header that goes on learning, by stream AC or TD3, from where a run is."""
 
 import dataclasses
+import json
 from dataclasses import dataclass
 from typing import Any
 
@@ -122,10 +123,13 @@ def _require_plain(agent: StreamAc | Td3) -> None:
     if isinstance(agent, Td3):
         usual = {name: vars(Td3Settings())[name] for name in _NOT_ON_A_CHIP}
         usual |= {"use_privileged": False} if agent.privileged_size else {}
-        for name, value in usual.items():
-            if vars(agent.settings)[name] != value:
-                word = f"agent.{name}=false" if name == "use_privileged" else f"no agent.{name}"
-                raise UserError(f"a header cannot learn with this run's agent.{name}. Train one with {word}.")
+        words = [
+            f"agent.{name}={json.dumps(value)}"
+            for name, value in usual.items()
+            if vars(agent.settings)[name] != value
+        ]
+        if words:
+            raise UserError(f"a header lacks some of this run's options. Train one with {' '.join(words)}.")
 
 
 def _hyperparameters(agent: StreamAc | Td3) -> dict[str, Any]:

@@ -186,7 +186,10 @@ def describe(result: dict[str, Any]) -> str:
     if result["protective_stops"] or result["peak_force_n"] is not None:
         text += f", {count(result['protective_stops'], 'protective stop')}"
     for name, value in result.get("measures", {}).items():
-        text += "" if value is None else f", {name} {value:.3g}".replace("manual_resets", "manual resets")
+        if value is not None and name.startswith("flights_with"):
+            text += f", {value:.1%} of {name.replace('_', ' ')}"
+        elif value is not None:
+            text += f", {name} {value:.3g}".replace("manual_resets", "manual resets")
     if planning := planning_text(result):
         text += f", {planning}"
     if result["cycle_time_s"] is not None:

@@ -30,9 +30,11 @@ def export_client(out: Path) -> dict[str, Any]:
 def export_learner(run: Path, out: Path, request: Request) -> dict[str, Any]:
     _require_header(out)
     check_prefix(request.prefix)
-    if request.precision != "float32" or request.target not in (None, "cortex-m4"):
+    if request.precision != "float32":
+        raise UserError("learning needs floating point. Leave --precision out.")
+    if request.target not in (None, "cortex-m4"):
         raise UserError(
-            "learning needs floating point. Leave --precision out, and --target or make it cortex-m4."
+            f"learning needs floating point, which {request.target} lacks. Use --target cortex-m4."
         )
     agent, summary = stored_agent(run)
     header = learning_header(agent, titled(summary, agent.policy), request.prefix, request.ram_bytes)

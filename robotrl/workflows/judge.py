@@ -30,6 +30,8 @@ def config_for(policies: dict[str, StoredPolicy], configure: Callable[..., Confi
     base = trained_with(origins[first])
     config = configure(base=base)
     if "task" not in base and "task" not in config.given:
+        if (origins[first].get("robot") or {}).get("name") == "serial":
+            raise UserError(f"{first} was trained on a board. Name a simulator of its task with task=NAME.")
         raise UserError(
             f"{first} was trained on an env made in Python, which this command cannot make "
             "again. Name it with task=gym task.id=module:Id, or use robotrl.load_policy."

@@ -22,6 +22,7 @@ COLLISION_M, NEAR_M, SIGHT_M = 0.08, 0.3, 1.6
 # A neighbour also counts where it will pass nearest within this time, at the present velocities.
 FORESIGHT_S = 0.6
 NEARNESS_COST = 3.0
+_FLIGHT_STEPS = round(RATE_HZ * FLIGHT_S)
 _NEARNESS = f"{REWARD_TERM}nearness"
 _OBSERVATIONS = (
     ObservationSpec("neighbours", (6,)),
@@ -37,20 +38,27 @@ def _toward(offsets: Array, distances_m: Array, reach_m: float) -> Array:
 
 
 class Swarms:
-    """Row i is a vehicle of swarm i // vehicles. The seed of a swarm's first row decides all of it."""
+    """Row i is a vehicle of swarm i // vehicles. The seed of a swarm's first row decides its start.
+
+    A lost vehicle starts again at its reference. If it ended the others' flights, they might never learn what
+    comes after the crossing.
+    """
 
     def __init__(self, settings: QuadrotorSettings, swarms: int, tally: dict[str, float]) -> None:
         self._count, self.size, self._tally = settings.vehicles, swarms * settings.vehicles, tally
         self._sees, self._flying = settings.neighbours, Quadrotors(settings, self.size)
         spec = self._flying.spec
-        self.spec = replace(
-            spec, observations=spec.observations + _OBSERVATIONS, horizon=round(RATE_HZ * FLIGHT_S)
-        )
+        self.spec = replace(spec, observations=spec.observations + _OBSERVATIONS, horizon=_FLIGHT_STEPS)
         self._homes, self._collided = np.zeros((self.size, 3)), np.zeros(self.size, bool)
+        self._lost, self._rejoins = np.zeros((2, self.size), bool)
         self._first: dict[int, Observation] = {}
 
     def reset(self, index: int, seed: int) -> Observation:
-        if index not in self._first:
+        if self._rejoins[index]:
+            steps, self._rejoins[index] = self._flying.steps[index], False
+            self._place(index, np.random.default_rng(seed))
+            self._flying.steps[index] = steps
+        elif index not in self._first:
             self._start(index - index % self._count, seed)
         own = self._first.pop(index)
         return {**own, **{key: rows[index] for key, rows in self._sensed()[0].items()}}
@@ -69,13 +77,16 @@ class Swarms:
         lost = np.array(result.terminated) & active
         sensed[_NEARNESS][lost] = 0
         self._collided |= active & (nearest_m < COLLISION_M)
-        lasted = (flying.steps >= self.spec.horizon) & ~lost
-        over = active & (lost | lasted).reshape(-1, self._count).any(axis=1).repeat(self._count)
-        for name, flags in (("flights", over), ("collided", over & self._collided), ("lost", lost)):
-            self._tally[name] += int(flags.reshape(-1, self._count).any(axis=1).sum())
-        self._tally["lasted"] += int((lasted & active).sum())
-        missed_m = np.linalg.norm(flying.states[lasted & active, POSITION : POSITION + 3], axis=1)
-        self._tally["missed_m"] += float(missed_m.sum())
+        over = active & (flying.steps >= _FLIGHT_STEPS)
+        self._lost |= lost
+        self._rejoins |= lost & ~over
+        lasted = over & ~self._lost
+        for name, flags in (("flights", True), ("collided", self._collided), ("lost", self._lost)):
+            self._tally[name] += int((over & flags).reshape(-1, self._count).any(axis=1).sum())
+        self._tally["lasted"] += int(lasted.sum())
+        self._tally["missed_m"] += float(
+            np.linalg.norm(flying.states[lasted, POSITION : POSITION + 3], axis=1).sum()
+        )
         return replace(
             result,
             observation={**result.observation, **sensed},
@@ -85,17 +96,21 @@ class Swarms:
         )
 
     def _start(self, first: int, seed: int) -> None:
-        """Level and nearly at rest, evenly round a circle, within 2 cm of one height."""
+        """Evenly round a circle, at one height."""
         rng, rows = np.random.default_rng(seed), slice(first, first + self._count)
         angles = 2 * np.pi * (rng.random() + np.arange(self._count) / self._count)
         radius_m = max(LEAST_RADIUS_M, self._count * SPACING_M / (2 * np.pi))
         self._homes[rows] = radius_m * np.column_stack([np.cos(angles), np.sin(angles), 0 * angles])
-        self._collided[rows] = False
+        self._collided[rows] = self._lost[rows] = self._rejoins[rows] = False
         for index in range(first, first + self._count):
-            start = np.zeros(VELOCITY + 6)
-            start[POSITION : POSITION + 3], start[QUATERNION] = rng.uniform(-0.02, 0.02, 3), 1
-            start[VELOCITY:] = rng.uniform(-0.2, 0.2, 6)
-            self._first[index] = self._flying.reset(index, int(rng.integers(2**62)), start)
+            self._place(index, rng)
+
+    def _place(self, index: int, rng: np.random.Generator) -> None:
+        """Level, within 2 cm of its reference, and nearly at its speed."""
+        start = np.zeros(VELOCITY + 6)
+        start[POSITION : POSITION + 3], start[QUATERNION] = rng.uniform(-0.02, 0.02, 3), 1
+        start[VELOCITY:] = rng.uniform(-0.2, 0.2, 6)
+        self._first[index] = self._flying.reset(index, int(rng.integers(2**62)), start)
 
     def _references(self, steps: Array) -> tuple[Array, Array]:
         """Where each should be, and how fast. All pass the centre at the same moment."""
@@ -116,15 +131,14 @@ class Swarms:
         others = np.diag(np.full(self._count, np.inf))
         apart_m, misses_m = (np.linalg.norm(x, axis=-1) + others for x in (offset, passing))
         seen = np.hstack([_toward(offset, apart_m, SIGHT_M), _toward(passing, misses_m, 2 * NEAR_M)])
-        cost = NEARNESS_COST * sum(
-            np.square((1 - x.min(axis=2) / NEAR_M).clip(0)) for x in (apart_m, misses_m)
-        ).reshape(-1, 1)
+        nearest_m = np.stack([apart_m, misses_m]).min(axis=-1)
+        cost = NEARNESS_COST * np.square((1 - nearest_m / NEAR_M).clip(0)).sum(axis=0).reshape(-1, 1)
         sensed = {
             "neighbours": seen * self._sees,
             "true_neighbours": seen,
             _NEARNESS: -cost.astype(np.float32),
         }
-        return sensed, apart_m.min(axis=2).ravel()
+        return sensed, nearest_m[0].ravel()
 
 
 class Swarm:
@@ -144,7 +158,7 @@ class Swarm:
         return Swarms(self._settings, -(-rows // self._settings.vehicles), self._tally)
 
     def measures(self) -> dict[str, float | None]:
-        """A flight is a whole swarm's, and ends when it loses a vehicle."""
+        """A flight is a whole swarm's."""
         tally = self._tally
         ratios = {
             "flights_with_a_collision": (tally["collided"], tally["flights"]),

@@ -97,8 +97,10 @@ class Quadrotors:
         episodes.start(*self._arrays, index, seed, self.period_s, self._noise, *self._variation, row)
         if start is not None:
             self.states[index, : len(start)] = start
-            arrays = (array[index : index + 1] for array in self._arrays)
-            episodes.observe(*arrays, _ALONE, self.period_s, self._noise, row[None])
+            states, disturbances, vehicles, steps, streams = (x[index : index + 1] for x in self._arrays)
+            episodes.observe(
+                states, disturbances, vehicles, steps, streams, _ALONE, self.period_s, self._noise, row[None]
+            )
         return {key: row[columns] for key, columns in episodes.COLUMNS.items()}
 
     def step(self, actions: Array, active: Array) -> BatchResult:

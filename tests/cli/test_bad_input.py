@@ -22,7 +22,8 @@ def empty_folder(tmp_path, monkeypatch):
         ("train task=Pendulum-v1", "task=gym task.id=ID"),
         (
             "train agent=ppo",
-            "from: bc, cqn, dqn, dreamer, drqv2, flow, iql, mrq, rebrac, rlpd, sac, sindy, td3, tdmpc2",
+            "from: bc, cqn, dqn, dreamer, drqv2, flow, iql, mrq, rebrac, rlpd, sac, sindy, "
+            "stream_ac, td3, tdmpc2",
         ),
         ("train experiment=nope", "no experiment named"),
         ("train steps=many", "steps must be a whole number"),

@@ -200,7 +200,7 @@ def test_the_stated_memory_covers_what_is_measured(name, tmp_path):
 
 
 def test_what_a_header_cannot_learn_is_refused(tmp_path):
-    for word, cure in (("agent=rlpd", "agent=td3"), ("agent.action_history=2", "no agent.action_history")):
+    for word, cure in (("agent=rlpd", "agent=td3"), ("agent.action_history=2", "agent.action_history=0")):
         succeed("train", "experiment=pendulum_on_chip", word, f"run={tmp_path / word}")
         assert cure in refusal("export", tmp_path / word, "--learn", "--out", tmp_path / "l.h")
     assert "whole run" in refusal(

@@ -46,13 +46,16 @@ def test_vehicles_that_follow_their_references_collide_once_and_end_on_the_other
     assert costs[0] == 0 and np.argmin(costs) == pytest.approx(149, abs=1)
 
 
-def test_one_lost_vehicle_ends_only_its_own_swarm():
-    _, teams, _ = started(8)
-    teams._flying.states[5, POSITION] = 9
+def test_a_lost_vehicle_rejoins_its_swarm_whose_flight_then_counts_as_a_loss():
+    swarm, teams, _ = started(8)
+    teams._flying.states[5, POSITION], teams._flying.steps[:] = 9, 298
     result = teams.step(np.zeros((8, 4)), np.ones(8, bool))
-    assert np.flatnonzero(result.terminated).tolist() == [5] and np.flatnonzero(
-        result.truncated
-    ).tolist() == [4, 6, 7]
+    assert np.flatnonzero(result.terminated).tolist() == [5] and not any(result.truncated)
+    others = places(teams)[4]
+    assert np.abs(teams.reset(5, 0)["position"]).max() < 0.03 and (places(teams)[4] == others).all()
+    result = teams.step(np.zeros((8, 4)), np.ones(8, bool))
+    assert all(result.truncated) and np.flatnonzero(~np.array(result.success)).tolist() == [5]
+    assert swarm.measures()["flights_with_a_loss"] == 0.5
 
 
 def test_what_a_vehicle_sees_points_to_its_neighbours_in_whatever_order():
@@ -77,9 +80,9 @@ def test_one_policy_trains_on_whole_swarms_and_flies_a_larger_one(tmp_path):
         "steps=600",
         f"run={tmp_path}",
     )
-    lengths = [len(episode) for episode in robotrl.open_episodes(tmp_path)][:6]
-    assert len(set(lengths[:3])) == len(set(lengths[3:])) == 1
-    flown = result_of("eval", tmp_path, "--episodes", 10, "task.vehicles=5")
-    assert flown["episodes"] == 10 and flown["measures"]["flights_with_a_collision"] is not None
+    assert sum(map(len, robotrl.open_episodes(tmp_path))) == 600
+    flown = result_of("eval", tmp_path, "--episodes", 60, "task.vehicles=5")
+    assert flown["episodes"] == 60 and flown["measures"]["flights_with_a_collision"] is not None
+    assert "nothing to plot" in refusal("eval", tmp_path, "--plot", tmp_path / "p.png")
     assert "no video" in refusal("eval", tmp_path, "--video", tmp_path / "v.avi")
     assert "another task" in refusal("eval", tmp_path, "task.vehicles=1")

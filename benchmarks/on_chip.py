@@ -1,6 +1,7 @@
 """Learning with a microcontroller, on the pendulum: on the chip itself, and over a noisy serial line.
 
-    PYTHONPATH=tests python benchmarks/on_chip.py td3 stream_ac serial
+    PYTHONPATH=tests python benchmarks/on_chip.py td3 serial
+    PYTHONPATH=tests python benchmarks/on_chip.py stream_ac --seeds 103 104 105
 
 A result that exists is kept: delete it to measure again.
 """

@@ -1,9 +1,10 @@
 """Stream AC(lambda): one update from each step, in order, with no replay, batch or target network.
 
 Elsayed, Vasan and Mahmood 2024, "Streaming Deep Reinforcement Learning Finally Works". It is the twin of
-`export --learn`. Unlike the paper's, its networks use ReLU and its policy is squashed, as the other agents'.
+`export --learn`. Unlike the paper's, its networks use ReLU, and its policy is squashed, with fixed noise.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +14,7 @@ from torch import Tensor, nn
 from robotrl.agents.protocols import Agent, AgentSettings, RunContext, Schedule, Setup
 from robotrl.agents.returns import RewardScale, default_discount
 from robotrl.compile.stages import HyperParams, staged
-from robotrl.config.settings import Fraction, NonNegative, Positive
+from robotrl.config.settings import Fraction, Positive
 from robotrl.core.batch import FOLLOWS, Batch, Metrics, Sampling
 from robotrl.core.errors import UserError
 from robotrl.core.specs import Array
@@ -31,10 +32,9 @@ def td_error(reward: Tensor, discount: Tensor, value: Tensor, next_value: Tensor
     return reward + discount * next_value - value
 
 
-def actor_objective(mean: Tensor, log_std: Tensor, action: Tensor, bonus: Tensor) -> Tensor:
-    """log pi(a | s) + tau sign(delta) H(pi), less what no weight changes. `bonus` is tau sign(delta)."""
-    noise = (action.clamp(-LARGEST_ACTION, LARGEST_ACTION).atanh() - mean) * (-log_std).exp()
-    return (-0.5 * noise.square() - log_std + bonus * log_std).sum()
+def log_likelihood(mean: Tensor, std: Tensor, action: Tensor) -> Tensor:
+    """log pi(a | s), less what no weight changes."""
+    return -0.5 * ((action.clamp(-LARGEST_ACTION, LARGEST_ACTION).atanh() - mean) / std).square().sum()
 
 
 class BoundedTrace(nn.Module):
@@ -82,11 +82,11 @@ class StreamAcSettings(AgentSettings):
     actor_caution: Positive = 3.0
     # The same for the critic.
     critic_caution: Positive = 2.0
-    # The weight of the policy's entropy.
-    entropy_weight: NonNegative = 0.003
+    # The deviation of the noise before the tanh. A learned one made long runs fall apart.
+    exploration_std: Positive = 0.75
 
     update_ratio = 1.0
-    FIXED = ("hidden",)
+    FIXED = ("hidden", "exploration_std")
 
     def defaults(self, context: RunContext) -> dict[str, Any]:
         if context.has_prior_data or not context.online:
@@ -108,11 +108,12 @@ class StreamAc(Agent):
         super().__init__(setup)
         self.settings, self.policy = settings, MlpPolicy(setup.spec, MlpArchitecture(settings.hidden, True))
         self.policy.explores_uniformly.fill_(False)
+        self.policy.pin_deviation(math.log(settings.exploration_std))
         self.critic = Mlp(self.policy.input_size, settings.hidden, 1, layer_norm=True)
         self.discount = (
             default_discount(setup.spec, spans=6) if settings.discount is None else settings.discount
         )
-        names = "trace_decay", "learning_rate", "actor_caution", "critic_caution", "entropy_weight"
+        names = "trace_decay", "learning_rate", "actor_caution", "critic_caution", "exploration_std"
         self.hyper = HyperParams(discount=self.discount, **{name: vars(settings)[name] for name in names})
         self.reward_scale = RewardScale(self.discount)
         self.actor_trace, self.critic_trace = BoundedTrace(self.policy.network), BoundedTrace(self.critic)
@@ -138,9 +139,8 @@ class StreamAc(Agent):
             hyper["discount"] * hyper["trace_decay"] * batch.extras[FOLLOWS][0],
             hyper["learning_rate"],
         )
-        mean, log_std = policy(batch.state[:, 0])
-        objective = actor_objective(
-            mean, log_std, batch.actions[:, 0], hyper["entropy_weight"] * error.sign()
+        objective = log_likelihood(
+            policy(batch.state[:, 0])[0], hyper["exploration_std"], batch.actions[:, 0]
         )
         self.critic_trace.ascend(value, error, kept, rate, hyper["critic_caution"])
         # An operator's action says nothing of the policy's own.

@@ -59,7 +59,7 @@ def learning_header(agent: Agent, title: str, prefix: str, ram_bytes: int | None
     _require_plain(agent)
     spec, is_td3, network = agent.policy.spec, isinstance(agent, Td3), agent.policy.network
     assert isinstance(network, Mlp)
-    actor = flat_layers(network, outputs=spec.action_size if is_td3 else None)
+    actor = flat_layers(network, outputs=spec.action_size)
     critics = [flat_layers(agent.critic, member) for member in range(1 + is_td3)]
     arrays = {
         "first_statistics": _statistics(agent),
@@ -150,7 +150,7 @@ def _hyperparameters(agent: StreamAc | Td3) -> dict[str, Any]:
         more |= {"SATURATED": SATURATED, "SATURATION_WEIGHT": SATURATION_WEIGHT}
         more |= {"STARTS_UNTRAINED": bool(agent.policy.explores_uniformly)}
     else:
-        floats = "trace_decay entropy_weight actor_caution critic_caution"
+        floats = "trace_decay exploration_std actor_caution critic_caution"
         more = {"LARGEST_ACTION": LARGEST_ACTION, "SCALES_REWARDS": True}
     names = "discount", "learning_rate", *floats.split()
     return {name.upper(): float(values[name]) for name in names} | {"REWARD_STEPS": steps} | more

@@ -68,9 +68,9 @@ class Chip:
         ]
 
 
-def weights(agent, members=1, outputs=None):
+def weights(agent, members=1):
     critics = [weights_of(flat_layers(agent.critic, member)) for member in range(members)]
-    return [weights_of(flat_layers(agent.policy.network, outputs=outputs)), np.concatenate(critics)]
+    return [weights_of(flat_layers(agent.policy.network, outputs=2)), np.concatenate(critics)]
 
 
 def seasoned(name, *words):
@@ -121,7 +121,7 @@ def test_td3s_updates_match_torch(norm, tmp_path):
         np.random.default_rng(1),
     )
     agent.policy.network.head.bias.data[0] = agent.target_actor.head.bias.data[0] = 2.6
-    chip, first, slots = Chip(agent, tmp_path), weights(agent, 2, 2), []
+    chip, first, slots = Chip(agent, tmp_path), weights(agent, 2), []
     for last in (TERMINATED, TIME_LIMIT):
         for step, ending in enumerate((GOES_ON,) * 5 + (last,)):
             obs, reward = rng.uniform(-3, 5, 3).astype(np.float32), rng.uniform(-9, 9)
@@ -138,13 +138,13 @@ def test_td3s_updates_match_torch(norm, tmp_path):
         steps = ([[slots[at + step][part] for step in (0, 1)] for at in drawn] for part in range(1, 5))
         agent.rng.normal = lambda _, noise=noise: torch.from_numpy(noise)
         agent.update(batch_of(states, *steps))
-    assert_same_changes(first, chip.weights(first), weights(agent, 2, 2))
+    assert_same_changes(first, chip.weights(first), weights(agent, 2))
 
 
 @pytest.mark.parametrize("name", ["stream_ac", "td3"])
 def test_what_is_not_finite_gives_the_safe_action_and_changes_no_weight(name, tmp_path):
     agent = seasoned(name, *["agent.warmup_steps=1"] * (name == "td3"))
-    chip, like = Chip(agent, tmp_path), weights(agent, 1, 2 if name == "td3" else None)
+    chip, like = Chip(agent, tmp_path), weights(agent, 1)
     for obs, reward in ([[1, np.nan, 3], 0], [[1, 2, 3], np.inf]):
         assert [chip.learn([step, 2, 3], 1.0) for step in range(4)] == [ACTING] * 4
         before = chip.weights(like)

@@ -38,17 +38,13 @@ static inline void ${p}_take(${p}_learner *learner, const float *obs, const floa
         const float ahead = terminated ? 0.0f : ${P}_DISCOUNT * ${p}_value(learner, obs);
         const float error = ${p}_scaled_reward(&learner->statistics, reward) + ahead - ${p}_value(learner, learner->obs);
         const float *const outputs = ${p}_decide(learner, learner->actor, learner->obs);
-        const float bonus = error > 0.0f ? ${P}_ENTROPY_WEIGHT : (error < 0.0f ? -${P}_ENTROPY_WEIGHT : 0.0f);
         float slope[${P}_WIDEST] = {1.0f};
         int i, taken;
         ${p}_backward(&${p}_critic_shape, learner->critic[0], ${P}_CRITIC_WEIGHTS, &learner->critic_pass, slope,
                       learner->critic_trace);
         for (i = 0; i < ${P}_ACT_DIM; i++) {
-            const float spread = outputs[${P}_ACT_DIM + i], log_std = ${p}_clamp(spread, -20.0f, 2.0f);
             const float raw = atanhf(${p}_clamp(action[i], -${P}_LARGEST_ACTION, ${P}_LARGEST_ACTION));
-            const float precision = expf(-log_std), noise = (raw - outputs[i]) * precision;
-            slope[i] = noise * precision;
-            slope[${P}_ACT_DIM + i] = spread < -20.0f || spread > 2.0f ? 0.0f : noise * noise - 1.0f + bonus;
+            slope[i] = (raw - outputs[i]) / (${P}_EXPLORATION_STD * ${P}_EXPLORATION_STD);
         }
         ${p}_backward(&${p}_actor_shape, learner->actor, ${P}_ACTOR_WEIGHTS, &learner->pass, slope, learner->actor_trace);
         taken = ${p}_bounded_step(learner->critic[0], learner->critic_trace, ${P}_CRITIC_WEIGHTS, error, ${P}_CRITIC_CAUTION);
@@ -65,8 +61,5 @@ static inline void ${p}_explore(${p}_learner *learner, const float *obs, float *
 {
     const float *const outputs = ${p}_decide(learner, learner->actor, obs);
     int i;
-    for (i = 0; i < ${P}_ACT_DIM; i++) {
-        const float deviation = expf(${p}_clamp(outputs[${P}_ACT_DIM + i], -20.0f, 2.0f));
-        action[i] = tanhf(outputs[i] + deviation * ${p}_normal(&learner->seed));
-    }
+    for (i = 0; i < ${P}_ACT_DIM; i++) action[i] = tanhf(outputs[i] + ${P}_EXPLORATION_STD * ${p}_normal(&learner->seed));
 }

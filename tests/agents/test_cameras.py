@@ -141,13 +141,14 @@ def test_keypoints_follow_a_dot_past_a_busy_background():
     torch.testing.assert_close(features.mean(0), torch.zeros(20), atol=1e-3, rtol=0)
 
 
-def test_rlpd_learns_from_pictures_alone_resumes_and_says_why_it_cannot_export(tmp_path):
+def test_rlpd_learns_from_pictures_alone_resumes_and_exports(tmp_path):
     words = ("train", *LAMP, *TINY, "agent.update_ratio=1", "agent.features=8", f"run={tmp_path / 'run'}")
     succeed(*words, "steps=100")
     assert "agent.encoder=small" in refusal(*words, "steps=110", "agent.encoder=keypoints")
     succeed(*words, "steps=250")
     assert "success 100%" in succeed("eval", tmp_path / "run").out
-    assert "sees images" in refusal("export", tmp_path / "run", "--out", tmp_path / "policy.h")
+    succeed("export", tmp_path / "run", "--out", tmp_path / "policy.h", "--precision", "int8")
+    assert "success 100%" in succeed("eval", tmp_path / "run", "--header", tmp_path / "policy.h").out
 
 
 @pytest.mark.parametrize(("depth", "colours", "pixels"), [(1, 3, 2), (3, 1, 1), (2, 3, 9)])

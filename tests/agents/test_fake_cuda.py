@@ -58,7 +58,7 @@ def test_the_fake_refuses_and_counts_what_cuda_would(gpu):
 
 
 @pytest.mark.parametrize(
-    "name", [*AGENTS, *OPTIONS, "rlpd agent.ibrl=true", *(f"{x} camera" for x in AGENTS)]
+    "name", [*AGENTS, *OPTIONS, "rlpd agent.ibrl=true", *(f"{x} camera" for x in AGENTS if x != "stream_ac")]
 )
 def test_no_update_waits_for_the_gpu_or_draws_noise_on_the_cpu(gpu, name):
     agent = built(name)

@@ -66,6 +66,17 @@ def test_the_least_reward_is_all_that_td3_sees_of_a_lower_one():
     assert losses[0] == losses[1] != losses[2]
 
 
+def test_the_inference_loss_teaches_the_actors_first_layer_what_is_hidden():
+    agent = build_agent(
+        "td3", "agent.inference_weight=10", "agent.actor_learning_rate=0.01", "agent.actor_interval=1"
+    )
+    for seed in range(150):
+        batch = random_batch(agent, seed)
+        agent.update(batch := batch.replace(privileged=batch.state[..., :2] - batch.state[..., 2:4]))
+    inferred = agent.inference(agent.policy.network.features(batch.state[:, 0], layers=slice(1)))
+    assert (inferred - batch.privileged[:, 0]).square().mean() < 0.02 * batch.privileged.square().mean()
+
+
 def test_only_a_saturated_actor_is_charged():
     assert saturation_loss(torch.tensor([[2.4, -2.4]])) == 0
     assert saturation_loss(torch.tensor([[0, -4.5]])) == pytest.approx(0.02)

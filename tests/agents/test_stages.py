@@ -19,7 +19,10 @@ MORE = (
 def recorded(name, *words):
     """The tapes of an agent's update and its planner."""
     shown = name.startswith("bc") or "ibrl" in name
-    agent = build_agent(name, *SMALL, *words, spec=FILMED, compiled=True, has_demonstrations=shown)
+    if name == "stream_ac":  # it takes no cameras
+        agent = build_agent(name, *words, compiled=True)
+    else:
+        agent = build_agent(name, *SMALL, *words, spec=FILMED, compiled=True, has_demonstrations=shown)
     for seed in range(2):
         agent.update(random_batch(agent, seed))
     agent.policy.prepare(torch.device("cpu"), compiled=True)
@@ -39,7 +42,7 @@ def other_numbers(settings, path="agent"):
 @pytest.mark.parametrize("name", [*sorted(set(registry.names("agent")) - {"sindy"}), *OPTIONS, *MORE])
 def test_a_change_of_a_mere_number_needs_no_other_compile(name, monkeypatch):
     monkeypatch.setattr(stages.builders, "submit", lambda tape: None)
-    words = list(other_numbers(agent_settings(name, *SMALL, spec=FILMED)))
+    words = list(other_numbers(agent_settings(name, *SMALL * (name != "stream_ac"), spec=FILMED)))
     tapes = recorded(name)
     assert words and any(tapes) and recorded(name, *words) == tapes
 

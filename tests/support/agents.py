@@ -46,7 +46,7 @@ OPTIONS = [
     "rlpd agent.exploration=smooth agent.cloning_error=absolute agent.soft_force_n=20",
     "rlpd agent.actor_dropout=0.1",
     "rlpd agent.bound_targets=true agent.cloning_noise=0.1 agent.weight_decay=0.3 agent.actor_averaging=10",
-    "td3 agent.averages=[2,10] agent.action_history=2 agent.mixed_noise=true agent.inference_weight=0.1",
+    "td3 agent.averages=[2,10] agent.action_history=2 agent.mixed_noise=true",
     "flow agent.method=fql",
     "mrq agent.consistency=cosine",
     "cqn agent.sequence=4",

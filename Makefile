@@ -27,15 +27,16 @@ endif
 
 # Three jobs share two cores, since the hardware tests mostly wait for a robot in real time.
 LEARNING_TESTS := $(addprefix tests/,agents cli learning worldmodels)
+HARDWARE_TESTS := $(addprefix tests/,boards hardware export/test_cameras.py)
 
 test-learning:
 	$(BIN)/python -m pytest $(LEARNING_TESTS)
 
 test-hardware:
-	$(BIN)/python -m pytest tests/hardware
+	$(BIN)/python -m pytest $(HARDWARE_TESTS)
 
 test-rest:
-	$(BIN)/python -m pytest $(addprefix --ignore=,$(LEARNING_TESTS) tests/hardware)
+	$(BIN)/python -m pytest $(addprefix --ignore=,$(LEARNING_TESTS) $(HARDWARE_TESTS))
 
 # The tests that compile no update, and start no browser, robot or cluster.
 test-quick: install $(VENV)/.dev-installed

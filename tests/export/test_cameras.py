@@ -33,6 +33,7 @@ from support.exports import STRICT, built, lively_policy, untraced
 EYES = ObservationSpec("wrist", (20, 24, 3), "uint8"), ObservationSpec("arm/side", (16, 16, 3), "uint8")
 SEEING = TaskSpec.of("seeing", (*SPEC.observations, *EYES), SPEC.action)
 ONLY_SEEING = TaskSpec.of("seeing", [ObservationSpec("action", (13, 17, 1), "uint8")], SPEC.action)
+FILMED_REACH = "task=reach", "task.pixels=true", "task.cameras={side:{size:[16,16]}}", "task.episode_steps=20"
 ODD_LAYERS = "agent.convolutions=[[5,3,1],[6,2,3],[7,3,1]]"
 FOR_HEADERS = {
     "small": (SEEING, "rlpd", "agent.action_history=2"),
@@ -155,9 +156,14 @@ def test_a_frozen_encoder_exports_to_onnx_with_named_inputs_and_not_to_c(encoder
 def filmed(tmp_path_factory):
     """A run of 200 steps from a camera, with stacks of two frames."""
     run = tmp_path_factory.mktemp("filmed")
-    task = "task=reach", "task.pixels=true", "task.cameras={side:{size:[16,16]}}", "task.episode_steps=20"
     succeed(
-        "train", *task, "steps=200", "agent.frames=2", "agent.warmup_steps=999", "compile=false", f"run={run}"
+        "train",
+        *FILMED_REACH,
+        "steps=200",
+        "agent.frames=2",
+        "agent.warmup_steps=999",
+        "compile=false",
+        f"run={run}",
     )
     description = read_policy(run).description
     policy = lively_policy("rlpd", "agent.frames=2", spec=description.spec)
@@ -194,6 +200,16 @@ def test_a_camera_student_fits_its_budget(filmed, tmp_path):
     ours, wanted = (np.array([policy.act(obs) for obs in steps]) for policy in (student, teacher))
     assert np.abs(ours - wanted).mean() < 0.5 * np.abs(wanted).mean()
     assert "--labels" in refusal("distill", filmed, "--out", tmp_path / "t", "--labels", 10**7)
+
+
+@pytest.mark.parametrize("kind", ["chunked", "residual", "planner"])
+def test_a_camera_teacher_that_no_header_holds_gives_a_student_that_one_does(kind, filmed, tmp_path):
+    words = {"chunked": ["agent=flow"], "residual": [f"base={filmed}"], "planner": ["agent=tdmpc2"]}[kind]
+    succeed("train", *FILMED_REACH, *words, "steps=0", "compile=false", f"run={tmp_path}")
+    assert "robotrl distill" in refusal("export", tmp_path, "--out", tmp_path / "p.h")
+    succeed("distill", tmp_path, "--flash", "40KB", "--labels", 20, "--episodes", 1, "compile=false")
+    succeed("export", tmp_path / "student", "--out", tmp_path / "p.h", "--flash", "40KB")
+    succeed("eval", tmp_path / "student", "--header", tmp_path / "p.h", "--episodes", 1)
 
 
 @pytest.mark.parametrize("precision", ["float32", "int8"])

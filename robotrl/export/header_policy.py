@@ -74,9 +74,9 @@ def acting_by_header(stored: StoredPolicy, path: str, target: str | None) -> Ite
         )
     with Emulated(build, target=target) if target else Runner(build) as runner:
         known = came_from(build.header, stored)
-        if not (
-            not (spec.cameras or build.pictures) and _acts_like(stored, runner) if known is None else known
-        ):
+        if known is None:
+            known = not (spec.cameras or build.pictures) and _acts_like(stored, runner)
+        if not known:
             raise UserError(
                 f"{path} was exported from another policy, or from this run at another time. Name the policy "
                 "that it came from, or export this one again."

@@ -82,6 +82,7 @@ void reset(void)
     }
     UART[UART_DIVIDER] = CLOCK_HZ / 115200;
     UART[UART_CONTROL] = 3; /* send and receive */
+    (void)UART[UART_DATA]; /* until this is read, QEMU may hold back a host that began to send first */
     halt(main());
 }
 

@@ -1,5 +1,7 @@
 """`actor --robot serial`, with the C client at the other end of a noisy line."""
 
+import select
+import subprocess
 import time
 from contextlib import closing, contextmanager
 from itertools import pairwise
@@ -9,7 +11,7 @@ import pytest
 
 import robotrl
 from robotrl.boards.board import Board
-from robotrl.boards.line import Line
+from robotrl.boards.line import Frame, Line
 from robotrl.boards.settings import SerialSettings
 from robotrl.boards.steps import events_in
 from robotrl.boards.weights import packed_for
@@ -146,6 +148,16 @@ def test_a_policy_that_the_board_cannot_run_is_refused_with_the_cure(simulated):
         ):
             with pytest.raises(UserError, match=cure):
                 packed_for(board.description, lively_policy("rlpd", word, spec=board.description.spec), 0)
+
+
+def test_firmware_in_qemu_answers_a_host_that_spoke_before_it_started(tmp_path):
+    command = firmware(tmp_path / "firmware", emulated=True)
+    for _ in range(10):
+        with subprocess.Popen(command, bufsize=0, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as qemu:
+            qemu.stdin.write(Frame(b"D", 0).encoded())
+            answered = select.select([qemu.stdout], [], [], 30)[0]
+            qemu.kill()
+        assert answered
 
 
 def test_firmware_in_qemu_feeds_a_real_learner_and_a_killed_actor_loses_no_step(tmp_path):

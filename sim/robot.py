@@ -5,9 +5,11 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from robotrl.config.settings import NonNegative, Positive
+from robotrl.core.errors import UserError
 from robotrl.envs.arm_settings import BUILT_IN_WORKSPACE
 from robotrl.robots.group import GroupRequirements
 from robotrl.robots.requirements import JointRequirements, RobotRequirements
+from robotrl.robots.rovers import Rover, RoverRequirements
 from robotrl.robots.settings import ArmLimits, Joint, Spring
 from robotrl_sim.description import read_description
 from robotrl_sim.rendering import prepare_gl
@@ -99,6 +101,16 @@ class SimRobotSettings:
         from robotrl_sim.servo_robots import SimGroup
 
         return SimGroup(self._with_arm_for(needs.shared), needs)
+
+    def open_rover(self, needs: RoverRequirements) -> Rover:
+        prepare_gl()
+        from robotrl_sim.car.car import SimCar
+
+        if self.viewer or self.realtime or self.mjcf:
+            raise UserError(
+                "the car takes no robot.viewer, realtime or mjcf. Watch it with --console or --video."
+            )
+        return SimCar(needs)
 
     def _with_arm_for(self, needs: RobotRequirements) -> "SimRobotSettings":
         return replace(self, description=needs.simulated_arm) if self.description is None else self

@@ -11,7 +11,10 @@ from robotrl.config.settings import NonNegative
 from robotrl.core.errors import UserError
 from robotrl.core.protocols import Env, Operator, OperatorInput
 from robotrl.core.specs import Array, Observation, TaskSpec
+from robotrl.envs.race import RaceEnv
+from robotrl.envs.wrappers import unwrapped
 from robotrl_sim import metaworld
+from robotrl_sim.car.circuits import SlowLapOperator
 from robotrl_sim.contact_scripts import BinRelocateScript, PegInsertScript, PushCubeScript
 from robotrl_sim.person import PersonLikeOperator
 from robotrl_sim.scripts import PickCubeScript, Plan, ReachScript, TaskScript
@@ -50,6 +53,8 @@ class ScriptedSettings:
         spec = env.spec
         if spec.name == "joint_reach":
             return JointReachOperator(spec, demonstrating)
+        if isinstance(inner := unwrapped(env), RaceEnv):
+            return SlowLapOperator(inner, demonstrating)
         if spec.name.startswith(metaworld.PREFIX):
             if self != ScriptedSettings():
                 raise UserError("Meta-World's experts take no teleop settings. Leave them out.")
@@ -57,7 +62,7 @@ class ScriptedSettings:
         if spec.name not in _SCRIPTS or "step_m" not in spec.details:
             raise UserError(
                 f"the scripted operator has no script for the task {spec.name}, only for "
-                f"{', '.join(_SCRIPTS)}, joint_reach and metaworld. Use one of those, or another teleop."
+                f"{', '.join(_SCRIPTS)}, joint_reach, race and metaworld. Use one, or another teleop."
             )
         steers_by = _SCRIPTS[spec.name].steers_by
         if all(entry.key != steers_by for entry in spec.observations):

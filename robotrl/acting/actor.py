@@ -74,7 +74,7 @@ class Actor:
                 continue  # that may need the operator's consent
             starts, observations = [], {}
             for index in [index for index in range(self._envs.size) if index not in running][:room]:
-                seed, stuck = self._seeds.next(), self.supervisor.stuck
+                seed, stuck = self._seeds.next(), bool(self.supervisor.stuck)
                 if (observation := self._reset(index, seed)) is not None:
                     observations[index] = observation
                     starts.append(
@@ -98,6 +98,7 @@ class Actor:
         except MotionStopped as fault:
             self.supervisor.forget_stale_buttons()
             self._note_empty_episode(f"the reset stopped: {fault}")
+            self.supervisor.note_if_stuck()
         else:
             if self._finite(observation):
                 return observation if self.supervisor.begin_episode(seed) else None

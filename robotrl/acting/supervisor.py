@@ -6,12 +6,13 @@ from collections.abc import Callable
 from robotrl.acting.console_input import NOT_TAKEN_OVER, ConsoleInput
 from robotrl.acting.review import Review
 from robotrl.acting.sinks import Sink
+from robotrl.acting.unattended import Unattended
 from robotrl.core.errors import UserError
 from robotrl.core.logging import Reminder, log
 from robotrl.core.protocols import Env, MotionStopped, Operator, OperatorInput
 from robotrl.core.signals import Stop
 from robotrl.core.specs import Observation
-from robotrl.envs.protocols import turns_of
+from robotrl.envs.protocols import reset_free, turns_of
 from robotrl.storage.outcome import Outcome
 from robotrl.storage.records import End
 
@@ -19,7 +20,7 @@ _POLL_S = 0.02
 # A simulator that has waited this long is standing still, and is not just between two steps.
 _STANDSTILL_S = 0.25
 _DEVICE_LOST = "the input device was lost"
-_STUCK = "both directions are stuck"
+_BOTH_STUCK = "both directions are stuck. Put the scene back to where the task begins"
 # How long a block may last with nobody to lift it. A sensor may only be late.
 UNATTENDED_PATIENCE_S = 5.0
 
@@ -38,6 +39,7 @@ class MotionSupervisor:
         stop: Stop,
         console_input: ConsoleInput | None,
         enable_motion: bool,
+        unattended: Unattended,
     ) -> None:
         interlock = self._interlock = env.interlock
         self._person = operator if operator and operator.kind == "human" else None
@@ -50,6 +52,7 @@ class MotionSupervisor:
             )
         self.stop, self.real = stop, interlock is not None
         self._operator, self._sink, self._turns = operator, sink, turns_of(env)
+        self._reset_free, self.unattended = reset_free(env), unattended
         self._paused: Outcome | None = None  # the last episode, if a pause ended it
         # The flag arms the robot once. It never clears a fault.
         self._may_arm = enable_motion
@@ -62,11 +65,11 @@ class MotionSupervisor:
             interlock.watch_resets(self._check_reset)
 
     def closed_for_good(self) -> bool:
-        return self.stop.is_set() or self._sink.finished()
+        return self.stop.is_set() or self._sink.finished() or self.unattended.at_limit()
 
     def open_for_episode(self) -> bool:
         """Waits, and says what for. False if the actor should stop instead."""
-        unattended_s = 0.0
+        unattended_s = blocked_s = 0.0
         while not self.closed_for_good():
             given = self.poll()
             waiting = given.fault or self._obstacle()
@@ -83,9 +86,15 @@ class MotionSupervisor:
             blocked = blocked or self._needs_consent
             if not waiting and not blocked:
                 self._show(None)
+                self.unattended.need_person(None)
                 if self.console_input and self._interlock:
                     self.console_input.waiting = "the robot is moving to its start"
                 return not self.stop.is_set()
+            # A wait for the learner needs nobody at the robot.
+            if cause := given.fault or (None if waiting else blocked):
+                blocked_s += _POLL_S
+                if blocked_s > UNATTENDED_PATIENCE_S:
+                    self.unattended.need_person(f"the robot stopped: {cause}")
             if blocked and not waiting and not self.attended:
                 unattended_s += _POLL_S
                 if unattended_s > UNATTENDED_PATIENCE_S:
@@ -143,13 +152,25 @@ class MotionSupervisor:
             self._interlock.hold()
 
     @property
-    def stuck(self) -> bool:
-        """A task that takes turns needs a person to put the scene back."""
-        return bool(self._turns and self._turns.stuck)
+    def stuck(self) -> str | None:
+        """Why a task with no resets needs a person to put the scene back."""
+        if self._turns and self._turns.stuck:
+            return _BOTH_STUCK
+        return self._reset_free.stuck if self._reset_free else None
+
+    def note_if_stuck(self) -> None:
+        if not (why := self.stuck):
+            return
+        self.unattended.stops += 1
+        if self.real:
+            self._needs_consent = why
+        else:
+            log.info(f"{why.partition('.')[0]}, so the simulator resets the scene, as a person would have to")
 
     def note_end(self, end: End, outcome: Outcome | None) -> None:
         if end.reason in ("terminated", "time_limit", "protective_stop", "fault"):
             self._pass_turn(bool(end.success))
+        self.unattended.stops += end.reason in ("protective_stop", "fault") and not self.stuck
         self._paused = outcome if end.reason == "paused" else None
 
     def pass_late_turn(self) -> bool:
@@ -178,10 +199,7 @@ class MotionSupervisor:
     def _pass_turn(self, success: bool) -> None:
         if self._turns:
             self._turns.finish(success)
-        if self.stuck and self.real:
-            self._needs_consent = f"{_STUCK}. Put the scene back to where the task begins"
-        elif self.stuck:
-            log.info(f"{_STUCK}, so the simulator resets the scene, as a person would have to")
+        self.note_if_stuck()
 
     def _check_reset(self) -> None:
         """Called while a real robot resets. What it raises holds the robot."""

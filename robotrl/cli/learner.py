@@ -32,7 +32,17 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
 
         refuse_words(
             arguments,
-            ("task", "robot", "teleop", "planning_ms", "classifier", "spool_gb", "writer_queue_s"),
+            (
+                "task",
+                "robot",
+                "teleop",
+                "planning_ms",
+                "classifier",
+                "spool_gb",
+                "writer_queue_s",
+                "resets",
+                "alone",
+            ),
             "Give it to `robotrl actor`, which runs the task.",
         )
         refuse_words(arguments, ("evaluation",), "A learner has no env. Use `robotrl eval RUN` beside it.")

@@ -9,10 +9,10 @@ from robotrl.core.errors import UserError
 if TYPE_CHECKING:
     from robotrl.config.schema import Config
 
+_FOR_LEARNERS = "Give it to `robotrl learner` or `robotrl train`."
 _LEARNING = (
     "agent",
     "run",
-    "demos",
     "demos_reward",
     "online",
     "precision",
@@ -24,6 +24,9 @@ _LEARNING = (
     "wandb",
     "rlif",
     "reward",
+    "reward_model",
+    "refit",
+    "preferences",
     "evaluation",
     "max_staleness",
 )
@@ -67,9 +70,10 @@ def robot_config(
     """For commands that drive a robot and learn nothing."""
     from robotrl.config.compose import compose
     from robotrl.core.specs import flatten_keys
+    from robotrl.envs.protocols import IsShown
 
     flags = [f"{key}={value}" for key in ("robot", "teleop", "seed") if (value := vars(arguments).get(key))]
-    refuse_words(arguments, _LEARNING, "Give it to `robotrl learner` or `robotrl train`.")
+    refuse_words(arguments, _LEARNING, _FOR_LEARNERS)
     config = compose(
         [*settings_words(arguments), *flags], arguments.config, base=base, calibrated_task=calibrated_task
     )
@@ -81,6 +85,9 @@ def robot_config(
         if key.endswith("/python") and (word := key.replace("/", ".")) not in config.explicit:
             raise UserError(f"stored settings never choose a program to run. Add {word}=PATH, with your own.")
     config.admit_task()
+    config.admit_call()
+    if config.options.demos and not isinstance(config.task_settings(), IsShown):
+        refuse_words(arguments, ("demos",), _FOR_LEARNERS)
     return config
 
 

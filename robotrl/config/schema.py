@@ -1,12 +1,13 @@
 """The settings of a command: a few of its own, and one group each for agent, task, robot and teleop."""
 
 import math
+import shlex
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
 import msgspec
 
-from robotrl.config.named import admit_module
+from robotrl.config.named import admit_module, recall, remember
 from robotrl.config.origin import judge_origin
 from robotrl.config.own_tasks import admit_task, is_own_task
 from robotrl.config.settings import (
@@ -98,6 +99,34 @@ class BaseMap:
 
 
 @dataclass(frozen=True)
+class AloneSettings:
+    """For a run that is left alone. At a limit the robot holds, and the command saves and ends."""
+
+    # The longest that this command drives: by the clock for a real robot, and in robot minutes otherwise.
+    minutes: Positive | None = None
+    # It ends at this many protective stops, faults and manual resets.
+    stops: PositiveCount | None = None
+    # A command to run when a person is needed. The reason is added as its last argument.
+    call: str | None = None
+
+
+@dataclass(frozen=True)
+class RefitSettings:
+    """How a `reward_model` goes on learning during a run."""
+
+    # Decisions between fits, or a tenth of the run so far if that is more. Null keeps the reward as it is.
+    interval: PositiveCount | None = 1000
+    # Updates in each fit.
+    updates: PositiveCount = 300
+    # For preferences and descriptions: the pairs that are asked about at each fit.
+    pairs: Annotated[int, msgspec.Meta(ge=0, le=100)] = 10
+    # No more than this many are asked about in the whole run.
+    max_pairs: Count = 100
+    # For a description: the model to ask, in place of the one that the reward was made with.
+    model: str | None = None
+
+
+@dataclass(frozen=True)
 class WandbSettings:
     # Whether metrics also go to Weights & Biases. Offline needs no account.
     mode: Literal["disabled", "offline", "online"] = "disabled"
@@ -154,10 +183,18 @@ class Options:
     envs: Annotated[int, msgspec.Meta(ge=1, le=4096)] = 1
     # For `train` and `actor`: a time limit in steps that is shorter than the task's.
     episode_steps: PositiveCount | None = None
+    # For `train` and `actor`, in a task with goals: its own resets, or else plain turns or a curriculum.
+    resets: Literal["task", "turns", "curriculum"] = "task"
+    alone: AloneSettings = field(default_factory=AloneSettings)
     # By the name of a reward term: how its weight in training grows.
     curriculum: dict[str, Ramp] = field(default_factory=dict)
     # The folder of a success classifier, which then gives the reward wherever a policy or a person acts.
     classifier: str | None = None
+    # The folder of a learned reward, which training sees in place of the task's, or beside it for progress.
+    reward_model: str | None = None
+    refit: RefitSettings = field(default_factory=RefitSettings)
+    # For agent=iql offline: a folder with answers, which it learns from with no reward at all (IPL).
+    preferences: str | None = None
     # What is sought: the task's reward, or with explore whatever a world model is unsure of.
     reward: Literal["task", "explore"] = "task"
     # Learn with takeovers as the only reward (RLIF).
@@ -208,6 +245,20 @@ class Options:
                 "reward=explore gathers new steps and sees no reward, so it takes no rlif, curriculum or "
                 "online=false. Leave those out."
             )
+        rewards = {
+            "reward_model": self.reward_model,
+            "preferences": self.preferences,
+            "rlif": self.rlif,
+            "curriculum": self.curriculum,
+            "reward=explore": self.reward == "explore",
+        }
+        given = [name for name, value in rewards.items() if value]
+        if len(given) > 1 and (self.reward_model or self.preferences):
+            raise UserError(f"{given[0]} and {given[1]} each decide the reward. Leave one out.")
+        if self.preferences and self.online:
+            raise UserError(
+                "preferences= is for online=false. To go on online, use reward_model= in its place."
+            )
         if self.rlif and self.curriculum:
             raise UserError("rlif=true leaves no reward for a curriculum to weigh. Set curriculum=null.")
         if len(self.replay.sources) > MAX_SOURCES:
@@ -243,6 +294,18 @@ class Config:
         """Imports the class of `task=module:Class`, unless only stored settings name it."""
         if is_own_task(name := str(self.name("task"))):
             admit_task(name, named_now="task.name" in self.explicit)
+
+    def admit_call(self) -> None:
+        """Refuses an `alone.call` that only stored settings name."""
+        if not (call := self.options.alone.call):
+            return
+        if "alone.call" in self.explicit:
+            remember("call", call)
+        elif not recall("call", call):
+            raise UserError(
+                "the stored settings would run a command that you have not named on this host. Add "
+                f"alone.call=null or, if you trust it, {shlex.quote(f'alone.call={call}')}."
+            )
 
     def task_settings(self) -> Any:
         """To build the task with, so it refuses a stored module that the user never named."""

@@ -23,6 +23,11 @@ class GoalReward:
         if not 0 < len(self.distances) == len(self.rewards) or not np.isfinite(self.rewards).all():
             raise ValueError("a goal's reward needs one finite value for each distance")
 
+    @property
+    def tolerance(self) -> float:
+        """The distance within which a goal is reached. It is 0 for a dense reward."""
+        return self.distances[self.rewards.count(self.rewards[0]) - 1]
+
     def __call__(self, achieved: NDArray[Any], desired: NDArray[Any]) -> NDArray[Any]:
         """Goals are flat, along the last axis."""
         distance = np.linalg.norm(achieved - desired, self.norm or np.inf, axis=-1)

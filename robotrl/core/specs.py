@@ -28,6 +28,8 @@ REWARD_TERM = "reward/"
 PEAK_FORCE = "peak_force_n"
 # With `base=`: the last observation, which is that policy's action in [-1, 1], and the detail that names it.
 BASE_ACTION, BASE_POLICY = "base_action", "base_policy"
+# The detail of a task that is practised with no resets, so that its figures count the manual ones.
+RESET_FREE = "reset_free"
 MAX_OBSERVATION_BYTES = 32 << 20
 MAX_ARRAYS = 1024
 MAX_ACTIONS = 4096

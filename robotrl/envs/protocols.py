@@ -4,14 +4,15 @@ A class has an optional part by having its member, and need not inherit anything
 and ask an env through `unwrapped(env)`.
 """
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 from robotrl.core.protocols import Env, VectorEnv
-from robotrl.core.specs import Observation
+from robotrl.core.specs import Array, Observation
 from robotrl.envs.gaps import Gaps
 from robotrl.envs.turns import Turns
-from robotrl.envs.wrappers import unwrapped
+from robotrl.envs.wrappers import EnvWrapper, unwrapped
 from robotrl.robots.protocols import RobotSettings
 
 
@@ -80,6 +81,32 @@ class TakesTurns(Protocol):
     """An env that can do its task and undo it in turns, with no resets."""
 
     turns: Turns | None
+
+
+@runtime_checkable
+class GetsStuck(Protocol):
+    """An env, or a wrapper, whose episodes each start where the last one ended."""
+
+    # Why a person must put the scene back, and how. The next reset takes that as done.
+    stuck: str | None
+
+
+@runtime_checkable
+class IsShown(Protocol):
+    """The settings of a task that takes some of them from a demonstration."""
+
+    @property
+    def needs_showing(self) -> str | None:
+        """What it has still to be shown."""
+
+    def shown(self, observations: Mapping[str, Array]) -> dict[str, Any]:
+        """The settings that follow from one successful episode."""
+
+
+def reset_free(env: Env) -> GetsStuck | None:
+    if isinstance(env, GetsStuck):
+        return env
+    return reset_free(env.env) if isinstance(env, EnvWrapper) else None
 
 
 def turns_of(env: Env) -> Turns | None:

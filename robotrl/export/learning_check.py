@@ -5,7 +5,7 @@ from typing import Any, cast
 import numpy as np
 
 from robotrl.agents.protocols import Agent
-from robotrl.core.errors import CheckFailed
+from robotrl.core.errors import CheckFailed, UserError
 from robotrl.core.logging import log
 from robotrl.export.c_source import fill, template
 from robotrl.export.check import TOLERANCE
@@ -41,8 +41,13 @@ def check_learner(agent: Agent, header: LearningHeader, prefix: str, target: str
             raise CheckFailed(
                 "the header differs from torch, or refuses its updates, so nothing was written."
             )
-    if not target or header.ram_bytes > _EMULATED_RAM_BYTES:
+    if not target:
         return {}
+    if header.ram_bytes > _EMULATED_RAM_BYTES:
+        raise UserError(
+            f"it needs {header.ram_bytes >> 10:,} KB of RAM, and the emulated chip has "
+            f"{_EMULATED_RAM_BYTES >> 10:,}. Make its replay or its networks smaller, or leave --target out."
+        )
     with Emulated(build, target=target) as chip:
         chip.run(learns[:1])
         cost = chip.measure(learns[:1], since="trial_step")

@@ -25,7 +25,7 @@ class Hindsight:
         self._ahead = min(spec.horizon or MAX_AHEAD, MAX_AHEAD)
         levels = set(self._reward.rewards)
         self._bonus = bonus * self._repeat * (max(levels) - min(levels)) * (len(levels) == 2)
-        self._tolerance = self._reward.distances[self._reward.rewards.count(self._reward.rewards[0]) - 1]
+        self._tolerance = self._reward.tolerance
         self._scarcity = 0.0  # of moves, from 0 to 1, in the last candidates
         places, first = {}, 0
         for entry in spec.vectors("policy"):

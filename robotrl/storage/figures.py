@@ -30,7 +30,7 @@ class Figures(msgspec.Struct, frozen=True):
     late_steps: int = 0
     robot_minutes: float | None = None
     operator_minutes: float | None = None
-    manual_resets: int | None = None  # None unless the task takes turns
+    manual_resets: int | None = None  # None for a task that is always reset
     # Over the policy's latest episodes.
     recent_episodes: int = 0
     recent_successes: int = 0

@@ -33,7 +33,7 @@ def progress_text(
         figures.reported_stops is not None and f"protective stops {figures.protective_stops}",
         figures.peak_force_n is not None and f"peak force {figures.peak_force_n:.0f} N",
         figures.invalid_episodes and f"invalid episodes {figures.invalid_episodes}",
-        stats.takes_turns and f"manual resets {stats.manual_resets}",
+        stats.counts_resets and f"manual resets {stats.manual_resets}",
         planning_text(stats.planning),
         update_ratio is not None and f"update ratio {update_ratio:.2f}",
         f"sent {sent}, stored {stored}",

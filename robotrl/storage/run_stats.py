@@ -7,7 +7,7 @@ from collections.abc import Callable
 from itertools import islice
 from typing import Any
 
-from robotrl.core.specs import PEAK_FORCE, TaskSpec
+from robotrl.core.specs import PEAK_FORCE, RESET_FREE, TaskSpec
 from robotrl.storage.figures import LISTED_EPISODES, Figures
 from robotrl.storage.outcome import Outcome
 from robotrl.storage.records import End, Event, Label, Start, Step
@@ -40,7 +40,8 @@ class RunStats:
         entries = [(entry.key, entry.dtype, entry.size) for entry in spec.observations]
         wrench = ("tool_wrench", "float32", 6)
         self._wrench = entries.index(wrench) if wrench in entries else None
-        self.takes_turns = ("direction", "float32", 1) in entries and self._wrench is not None
+        takes_turns = ("direction", "float32", 1) in entries and self._wrench is not None
+        self._reset_free = takes_turns or RESET_FREE in spec.details
         # Told of each event, after its episode's outcome has taken it in.
         self.listener: Callable[[Outcome, Event], None] | None = None
 
@@ -80,7 +81,7 @@ class RunStats:
             peak_force_n=self.peak_force_n,
             robot_minutes=self.robot_minutes,
             operator_minutes=self.operator_minutes,
-            manual_resets=self.manual_resets if self.takes_turns else None,
+            manual_resets=self.manual_resets if self.counts_resets else None,
             **counts,
             **self._recent_scores(),
         )
@@ -109,6 +110,10 @@ class RunStats:
             return None
         force_n = math.hypot(*_FORCE.unpack_from(event.observation[self._wrench]))
         return force_n if math.isfinite(force_n) else None
+
+    @property
+    def counts_resets(self) -> bool:
+        return self._reset_free or self.manual_resets > 0
 
     @property
     def finished_episodes(self) -> int:

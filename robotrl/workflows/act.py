@@ -7,7 +7,6 @@ from robotrl.acting.recorder import Identity
 from robotrl.acting.seeds import Seeds
 from robotrl.compile.cpu import torch_threads
 from robotrl.config.schema import Config
-from robotrl.console.state import Link
 from robotrl.core.logging import log
 from robotrl.core.progress import ProgressLine
 from robotrl.core.signals import Stop
@@ -31,7 +30,11 @@ def act_for_learner(
 ) -> dict[str, float]:
     """`folder` is the spool's."""
     options, steps = config.options, config.options.steps
-    with torch_threads(options.threads), open_envs(config, envs=options.envs) as bundle, ExitStack() as stack:
+    with (
+        torch_threads(options.threads),
+        open_envs(config, envs=options.envs, training=True) as bundle,
+        ExitStack() as stack,
+    ):
         prepare = partial(prepare_to_act, options=options, bundle=bundle, decisions=steps)
         envs, budget = bundle.batch.size if bundle.batch else 1, step_budget(options, bundle)
         source = Source(bundle.env.spec, bundle.origin, bundle.real, envs, prepare, budget)
@@ -47,14 +50,8 @@ def act_for_learner(
         stack.callback(uplink.close)
         stats = uplink.stats
 
-        def link() -> Link:
-            news = uplink.client.news
-            return Link(
-                news.update_ratio if news else None, inherited + stats.decisions, spool.delivered_steps
-            )
-
         def text() -> str:
-            line = progress_text(stats, steps, *link(), uplink.mirror.figures())
+            line = progress_text(stats, steps, *uplink.link(), uplink.mirror.figures())
             return f"{line} | late {stats.late_steps}" if bundle.real else line
 
         line = ProgressLine(text, total=steps)
@@ -72,7 +69,7 @@ def act_for_learner(
             after_step=lambda: line.refresh(stats.env_steps),
             episode_steps=options.episode_steps,
             stats=stats,
-            link=link,
+            link=uplink.link,
             ledger=uplink.mirror,
         ) as actor:
             actor.run(steps)

@@ -12,7 +12,8 @@ from robotrl.acting.review import Review
 from robotrl.acting.seeds import Seeds
 from robotrl.acting.sinks import DirectWriter, Sink, writer_for
 from robotrl.acting.supervisor import MotionSupervisor
-from robotrl.config.schema import Options
+from robotrl.acting.unattended import Unattended
+from robotrl.config.schema import AloneSettings, Options
 from robotrl.console.state import Link
 from robotrl.core.signals import Stop
 from robotrl.envs.vector import SyncVectorEnv
@@ -38,6 +39,7 @@ def make_actor(
     console_input: ConsoleInput | None = None,
     linger: int = 0,
     stats: RunStats | None = None,
+    alone: AloneSettings | None = None,
 ) -> Actor:
     """With no policy the operator demonstrates, and with no sink nothing is stored.
 
@@ -50,11 +52,14 @@ def make_actor(
     stats = stats or RunStats(env.spec, keep=LISTED_EPISODES)
     review = Review(sink, stats, console_input, person=bundle.has_person)
     operator_kind = operator.kind if operator else "human" if console_input else None
+    unattended = Unattended(alone or AloneSettings(), stats, real=bundle.real)
     return Actor(
         envs,
         PolicyRows(policy, envs.size, env.spec.action_size, explore=explore),
         Recorder(env, sink, stats, review, identity, operator_kind, episode_steps, linger),
-        MotionSupervisor(env, operator, sink, review, stop or Stop(), console_input, enable_motion),
+        MotionSupervisor(
+            env, operator, sink, review, stop or Stop(), console_input, enable_motion, unattended
+        ),
         seeds,
         after_step,
         bundle.base,
@@ -92,8 +97,17 @@ def open_actor(
                 writer = writer_for(store.append, stop, spec, options.writer_queue_s, real=bundle.real)
                 sink = writing.enter_context(closing(writer))
             actor = make_actor(
-                bundle, policy, sink, seeds, stop=stop, console_input=console_input, stats=stats, **parts
+                bundle,
+                policy,
+                sink,
+                seeds,
+                stop=stop,
+                console_input=console_input,
+                stats=stats,
+                alone=options.alone,
+                **parts,
             )
+            console.callback(actor.supervisor.unattended.close)
             console.enter_context(
                 open_console(
                     options,

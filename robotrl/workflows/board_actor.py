@@ -11,8 +11,7 @@ from robotrl.boards.line import Line
 from robotrl.boards.settings import SerialSettings
 from robotrl.boards.steps import events_in
 from robotrl.boards.weights import packed_for
-from robotrl.config.schema import Config
-from robotrl.console.state import Link
+from robotrl.config.schema import AloneSettings, Config
 from robotrl.core import registry
 from robotrl.core.errors import UserError
 from robotrl.core.logging import Reminder, log
@@ -51,6 +50,10 @@ def act_through_board(
         raise UserError(
             "a serial board acts and judges by itself, so it takes no teleop, console, classifier, base or "
             "envs. Leave those out."
+        )
+    if options.alone != AloneSettings() or options.resets != "task":
+        raise UserError(
+            "a serial board resets and stops by itself, so it takes no alone or resets. Use steps=N."
         )
     if not enable_motion:
         raise UserError("the board starts disarmed. Pass --enable-motion once its workspace is clear.")
@@ -105,10 +108,7 @@ def _relay(
     )
 
     def text() -> str:
-        ratio = uplink.client.news.update_ratio if uplink.client.news else None
-        return progress_text(
-            stats, steps, *Link(ratio, stats.decisions, spool.delivered_steps), uplink.mirror.figures()
-        )
+        return progress_text(stats, steps, *uplink.link(), uplink.mirror.figures())
 
     progress = ProgressLine(text, total=steps)
     while True:

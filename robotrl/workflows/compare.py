@@ -19,7 +19,7 @@ from robotrl.core.logging import count, log
 from robotrl.core.progress import ProgressLine
 from robotrl.core.signals import Stop
 from robotrl.core.stats import sign_test
-from robotrl.envs.protocols import turns_of
+from robotrl.envs.protocols import reset_free, turns_of
 from robotrl.evaluation.ranking import rank_offline
 from robotrl.learning.devices import choose_device
 from robotrl.policies.folder import StoredPolicy, read_policy, require_fit
@@ -79,6 +79,11 @@ def compare(
             raise UserError(
                 "comparing, --out and --confirm need starts that repeat, and with no resets none does. "
                 "Set task.turns=forward, or backward."
+            )
+        if reset_free(bundle.env):
+            raise UserError(
+                f"comparing, --out and --confirm need starts that repeat, and {spec.name} is never reset. "
+                "Evaluate each policy by itself. `robotrl run --out` stores episodes."
             )
         if confirm and not options.serves_console and not bundle.has_person:
             require_typed_answers()

@@ -17,8 +17,10 @@ from robotrl.core.logging import log
 from robotrl.core.protocols import BaseSupply, Env, HasHelp, Operator, VectorEnv
 from robotrl.envs.gaps import Gaps
 from robotrl.envs.protocols import BuildsBatch, HasGaps, HasTeam, turns_of
+from robotrl.envs.reset_free import ResetFreeEnv
 from robotrl.envs.vector import SyncVectorEnv
 from robotrl.envs.wrappers import EnvWrapper
+from robotrl.workflows.shown import as_shown
 
 # By default another thread may keep the interpreter for 5 ms, half a period at 100 Hz.
 _SWITCH_INTERVAL_S = 0.0002
@@ -44,8 +46,11 @@ class EnvBundle:
 
 
 @contextmanager
-def open_envs(config: Config, *, demonstrating: bool = False, envs: int = 1) -> Iterator[EnvBundle]:
-    """Moves nothing."""
+def open_envs(
+    config: Config, *, demonstrating: bool = False, envs: int = 1, training: bool = False
+) -> Iterator[EnvBundle]:
+    """Moves nothing. Only `training` does without resets, so a policy is judged from true starts."""
+    config = config if demonstrating else as_shown(config)
     task, robot, teleop = config.task_settings(), config.robot_settings(), config.teleop_settings()
     if isinstance(robot, SerialSettings):
         robot.open()
@@ -64,6 +69,9 @@ def open_envs(config: Config, *, demonstrating: bool = False, envs: int = 1) -> 
             )
 
         env = judged(build(), options)
+        env = for_training(env, options) if training else env
+        if envs > 1 and isinstance(env, ResetFreeEnv):
+            raise UserError(f"resets={options.resets} is for one robot, not envs={envs}. Set envs=1.")
         if envs > 1 and (turns := turns_of(env)) and turns.alternates:
             raise UserError(f"one arm takes turns, not envs={envs}. Set envs=1, or task.turns=forward.")
         operator = teleop.build(env, demonstrating=demonstrating) if teleop else None
@@ -112,6 +120,10 @@ def _with_gaps(env: Env, gaps: Gaps) -> Env:
         return env
     gapped: Env = registry.load("adapter", "gaps")(env, gaps)
     return gapped
+
+
+def for_training(env: Env, options: Options) -> Env:
+    return env if options.resets == "task" else ResetFreeEnv(env, curriculum=options.resets == "curriculum")
 
 
 def judged(env: Env, options: Options) -> Env:

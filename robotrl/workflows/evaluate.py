@@ -146,7 +146,7 @@ def evaluate(
     for outcome in filter(counts_in_evaluation, listed):
         scores.add(outcome)
     measures = env.measures() if isinstance(env := unwrapped(bundle.env), Measured) else {}
-    if actor.stats.takes_turns:
+    if actor.stats.counts_resets:
         measures = {**measures, "manual_resets": actor.stats.manual_resets}
     return (
         summarise(scores, spec.rate_hz) | actor.stats.planning | ({"measures": measures} if measures else {})

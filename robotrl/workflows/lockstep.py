@@ -49,6 +49,7 @@ class Run:
 
 def train_in_lockstep(config: Config, source: EnvBundle | EpisodeStore) -> Run:
     """Offline, the `source` is the demonstrations. Ctrl-C saves, then raises KeyboardInterrupt."""
+    config.admit_call()
     options = config.options
     spec = source.env.spec if isinstance(source, EnvBundle) else source.spec
     folder = options.run or default_run(config, spec)
@@ -146,7 +147,7 @@ def _take_turns(
         _pretrain(learner, stop)
     line = ProgressLine(lambda: progress_text(stats, steps, *link()), steps)
     learn()
-    make_actor(
+    actor = make_actor(
         bundle,
         lambda: (learner.behaviour.policy, learner.updates),
         DirectWriter(commit),
@@ -156,5 +157,8 @@ def _take_turns(
         after_step=learn,
         episode_steps=options.episode_steps,
         console_input=console,
-    ).run(steps - stats.env_steps)
+        alone=options.alone,
+    )
+    stack.callback(actor.supervisor.unattended.close)
+    actor.run(steps - stats.env_steps)
     line.finish()

@@ -14,7 +14,7 @@ from robotrl.core import registry
 from robotrl.core.errors import UserError
 from robotrl.learning.inputs import require_present
 from robotrl.learning.replay_loader import open_demonstrations
-from robotrl.workflows.env_bundle import EnvBundle, judged, open_envs, with_base
+from robotrl.workflows.env_bundle import EnvBundle, for_training, judged, open_envs, with_base
 from robotrl.workflows.lockstep import Run, default_run, train_in_lockstep
 from robotrl.workflows.starting import compose_learning
 
@@ -57,7 +57,9 @@ def train(
         )
     require_present(config, acts=True)
     origin = {"task": adapted.settings(), "robot": None, **judge_origin(config.options.classifier)}
-    with with_base(EnvBundle(judged(adapted, config.options), None, origin), config) as bundle:
+    with with_base(
+        EnvBundle(for_training(judged(adapted, config.options), config.options), None, origin), config
+    ) as bundle:
         return _train_online(config, bundle)
 
 
@@ -76,7 +78,7 @@ def train_with(settings: Callable[..., Config]) -> Run:
             f"Use `robotrl learner` with `robotrl actor --robot {config.name('robot')}`."
         )
     config.agent_settings()
-    with open_envs(config, envs=config.options.envs) as bundle:
+    with open_envs(config, envs=config.options.envs, training=True) as bundle:
         folder = default_run(config, bundle.env.spec)
         if config.options.run or not is_run(folder):
             return _train_online(config, bundle)

@@ -8,6 +8,7 @@ from robotrl.acting.mirror import Mirror
 from robotrl.acting.sinks import patient, writer_for
 from robotrl.acting.weights import WeightSwap
 from robotrl.config.schema import Options
+from robotrl.console.state import Link
 from robotrl.core.logging import Reminder, log
 from robotrl.core.progress import ProgressLine
 from robotrl.core.signals import Stop
@@ -54,6 +55,7 @@ class Uplink:
         accept_store: bool = False,
     ) -> None:
         self._spool, self._real = spool, source.real
+        self._inherited = spool.pending_steps
         self._max_lead = MAX_LEAD * source.envs
         self.weights = WeightSwap(spool.folder / "policy", source.spec, source.prepare)
         self.stats = RunStats(source.spec, keep=LISTED_EPISODES, numbered=False)
@@ -94,6 +96,11 @@ class Uplink:
         if full := self._spool.full():
             return f"paused until the learner has taken some steps: {full}"
         return self._writer.blocked()
+
+    def link(self) -> Link:
+        """Steps that an earlier start left in the spool count as sent."""
+        ratio = self.client.news.update_ratio if self.client.news else None
+        return Link(ratio, self._inherited + self.stats.decisions, self._spool.delivered_steps)
 
     def finished(self) -> bool:
         return self.client.news is not None and self.client.news.finished

@@ -1,0 +1,2 @@
+# A puck finds its way round a wall to a goal.
+name: maze

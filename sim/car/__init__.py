@@ -1,0 +1,1 @@
+"""A small car on a walled circuit."""

@@ -7,7 +7,8 @@ agent:
   encoder_cloning_weight: 0
   prior_share: 0.1
   pretrain_updates: 300
-  discount: 0.95
+  discount: 0.97
+  actor_averaging: 200
   batch_size: 64
   update_ratio: 1
   actor_interval: 1

@@ -8,10 +8,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from robotrl.core.errors import UserError
+from robotrl.core.specs import Array
 from robotrl_hardware.ros2.actions import Action, JointsAction, TwistAction
 from robotrl_hardware.ros2.messages import new_message, stamp_now
 from robotrl_hardware.ros2.node import Node, Publisher
 from robotrl_hardware.ros2.sources import FIELDS
+
+
+def image_message(image: Array, frame: str) -> Any:
+    height, width, _ = image.shape
+    message = new_message("Image", height=height, width=width, step=3 * width, encoding="rgb8")
+    message.header.stamp, message.header.frame_id, message.data = stamp_now(), frame, image.ravel()
+    return message
 
 
 def build_message(

@@ -12,6 +12,7 @@ from robotrl.core.errors import UserError
 from robotrl.robots.driver import LimitedDriver
 from robotrl.robots.protocols import Camera
 from robotrl.robots.requirements import RobotRequirements
+from robotrl.robots.rovers import Rover, RoverRequirements
 from robotrl_controllers.limits import SafetyBox
 from robotrl_hardware.cameras import open_cameras
 from robotrl_hardware.ros2.actions import PoseAction
@@ -58,6 +59,11 @@ class Ros2Settings(GuardedRobotSettings):
         robot = super().open(needs)
         robot.arm = (RewardingArm if topics.gives_rewards else ResettingArm)(robot.interlock, needs)
         return robot
+
+    def open_rover(self, needs: RoverRequirements) -> Rover:
+        from robotrl_hardware.ros2.rover import Ros2Rover  # It imports this module.
+
+        return Ros2Rover(self, needs)
 
     def open_read_only(self) -> ReadOnlyArm:
         if "tool_pose" not in self.topic_map().observations:

@@ -1,9 +1,10 @@
-"""Publish the simulated arm as ROS 2 topics, to rehearse with `--robot ros2`."""
+"""Publish the simulated arm or car as ROS 2 topics, to rehearse with `--robot ros2`."""
 
 import argparse
 import contextlib
 import dataclasses
 from pathlib import Path
+from typing import cast
 
 import yaml
 
@@ -15,12 +16,17 @@ from robotrl.core.logging import log
 from robotrl.core.signals import stop_on_signals
 from robotrl.envs.arm_env import ArmEnv
 from robotrl.envs.arm_settings import ArmTaskSettings
+from robotrl.envs.race import RaceSettings
+from robotrl.robots.protocols import RobotSettings
+from robotrl.robots.rovers import SimulatedRover
+from robotrl_hardware.ros2 import sim_rover
 from robotrl_hardware.ros2.node import Node
 from robotrl_hardware.ros2.sim_node import PERIOD_S, SimNode
+from robotrl_hardware.ros2.sim_rover import SimRoverNode
 from robotrl_hardware.ros2.topic_map import read_map
 from robotrl_hardware.safety.ticks import Ticks
 
-MAP = Path(__file__).with_name("sim_map.yaml")
+MAP, ROVER_MAP = Path(__file__).with_name("sim_map.yaml"), Path(__file__).with_name("sim_rover_map.yaml")
 _TASK_COMMENT = "# `reach` in the workspace of `robotrl ros2-sim`. It is not safe around a real arm.\n"
 
 
@@ -37,9 +43,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     config = compose(arguments.overrides, arguments.config)
     task, robot = config.task_settings(), config.robot_settings()
+    if isinstance(task, RaceSettings) and robot.simulated:
+        return _publish_car(arguments, task, robot)
     if not isinstance(task, ArmTaskSettings) or not robot.simulated:
         raise UserError(
-            "ros2-sim publishes a simulated arm. Use robot=sim, and task=reach or task=pick_cube."
+            "ros2-sim publishes a simulated arm or car. Use robot=sim, and task=reach, pick_cube or race."
         )
     if arguments.write_map or arguments.write_task:
         workspace = to_values(task.needs("reach").workspace)
@@ -61,6 +69,24 @@ def run(arguments: argparse.Namespace) -> None:
         while not stop.is_set():
             simulator.step()
             ticks.wait(PERIOD_S)
+
+
+def _publish_car(arguments: argparse.Namespace, task: RaceSettings, robot: RobotSettings) -> None:
+    if arguments.write_task:
+        raise UserError("a race has no workspace to write. Use experiment=race, and leave --write-task out.")
+    if arguments.write_map:
+        return _write(arguments.write_map, ROVER_MAP.read_bytes())
+    with (
+        stop_on_signals() as stop,
+        contextlib.closing(Node("sim", arguments.python, "--python ")) as node,
+        contextlib.closing(task.build(robot)) as env,
+    ):
+        simulator, ticks = SimRoverNode(node, cast(SimulatedRover, env.rover), read_map(ROVER_MAP)), Ticks()
+        simulator.step()
+        log.info(f"Publishing the simulated car ({task.circuit}) under /sim. Ctrl-C stops it.")
+        while not stop.is_set():
+            simulator.step()
+            ticks.wait(sim_rover.PERIOD_S)
 
 
 def _write(path: Path | None, content: bytes) -> None:

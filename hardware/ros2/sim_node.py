@@ -10,7 +10,7 @@ from robotrl.envs.arm_env import ArmEnv
 from robotrl.robots.protocols import ArmState, Gripper
 from robotrl_controllers.poses import Pose
 from robotrl_hardware.ros2.actions import GripperAction, PoseAction
-from robotrl_hardware.ros2.commands import build_message
+from robotrl_hardware.ros2.commands import build_message, image_message
 from robotrl_hardware.ros2.decoding import Channel
 from robotrl_hardware.ros2.messages import new_message, stamp_now
 from robotrl_hardware.ros2.node import Inbox, Node, Publisher
@@ -112,9 +112,4 @@ class SimNode:
 
     def _publish_pictures(self) -> None:
         for name, publisher in self._pictures.items():
-            image = self._robot.cameras[name].read().image
-            height, width, _ = image.shape
-            message = new_message("Image", height=height, width=width, step=3 * width, encoding="rgb8")
-            message.header.stamp, message.header.frame_id = stamp_now(), name
-            message.data = image.ravel()
-            publisher.publish(message)
+            publisher.publish(image_message(self._robot.cameras[name].read().image, name))

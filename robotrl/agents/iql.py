@@ -1,21 +1,25 @@
 """Implicit Q-learning: an expectile of the data's own values, and cloning that favours its better actions.
 
 IQL: Kostrikov et al. 2021, "Offline Reinforcement Learning with Implicit Q-Learning".
+IPL: Hejna and Sadigh 2023, "Inverse Preference Learning", which fits its critics to preferences instead.
 """
 
 import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import softplus
 
 from robotrl.agents.in_sample import advantage_weights, expectile_loss
 from robotrl.agents.off_policy import OffPolicyAgent
-from robotrl.agents.protocols import Setup
+from robotrl.agents.protocols import RunContext, Setup
 from robotrl.agents.settings import Few, OffPolicySettings
 from robotrl.compile.stages import staged
-from robotrl.config.settings import Fraction, NonNegative
-from robotrl.core.batch import Batch, Metrics
+from robotrl.config.settings import Fraction, NonNegative, Positive
+from robotrl.core.batch import COMPARED_STEPS, PREFERENCE, Batch, Metrics
+from robotrl.core.errors import UserError
 from robotrl.nn.networks import EnsembleMlp
 from robotrl.nn.optimiser import Adam, polyak_update
 from robotrl.policies.composed import HistoryLength
@@ -30,6 +34,19 @@ def td_target(reward: Tensor, discount: Tensor, next_value: Tensor) -> Tensor:
 def critic_loss(q: Tensor, target: Tensor) -> Tensor:
     """L_Q = mean (Q_i(s, a) - y)^2. IQL, algorithm 1."""
     return (q - target).square().mean()
+
+
+def preference_loss(reward: Tensor, preferred: Tensor, penalty: Tensor) -> Tensor:
+    """L_Q = CE(sigmoid(sum r(first) - sum r(second)), y) + lambda mean r^2, where r = Q(s, a) - gamma V(s').
+
+    `reward` is (critics, batch), and starts with the pairs' clips. The penalty is half theirs.
+    """
+    rows = 2 * COMPARED_STEPS * len(preferred)
+    compared, others = reward[:, :rows], reward[:, rows:]
+    returns = compared.unflatten(1, (-1, 2, COMPARED_STEPS)).sum(-1)
+    logits = returns[..., 0] - returns[..., 1]
+    mistakes = (softplus(logits) - preferred * logits).mean()
+    return mistakes + penalty * (compared.square().mean() + others.square().mean()) / 2
 
 
 def value_loss(advantage: Tensor, expectile: Tensor) -> Tensor:
@@ -60,10 +77,20 @@ class IqlSettings(OffPolicySettings):
     sharpness: NonNegative = 1.5
     # The deviation of the noise on an exploring action, whose range is -1 to 1.
     exploration_noise: Fraction = 0.1
+    # With `preferences`: the weight that keeps the reward which the critics imply small.
+    reward_penalty: Positive = 2.0
 
     FIXED = ("action_history", *OffPolicySettings.FIXED)
+    LEARNS_FROM_PREFERENCES = True
+
+    def defaults(self, context: RunContext) -> dict[str, Any]:
+        return super().defaults(context) | ({"n_step": 1, "batch_size": 512} if context.compares else {})
 
     def build(self, setup: Setup) -> "Iql":
+        if setup.compares and (self.n_step > 1 or self.batch_size < 4 * COMPARED_STEPS):
+            raise UserError(
+                f"IPL needs agent.n_step=1, and agent.batch_size={4 * COMPARED_STEPS} or more. Set those."
+            )
         policy = self.mlp_policy(setup.spec, action_history=self.action_history, noise_after_tanh=True)
         return Iql(self, setup, policy).to(setup.device)
 
@@ -72,7 +99,7 @@ class Iql(OffPolicyAgent):
     policy: MlpPolicy
 
     def __init__(self, settings: IqlSettings, setup: Setup, policy: MlpPolicy) -> None:
-        hyper = "target_rate", "policy_rate", "expectile", "sharpness"
+        hyper = "target_rate", "policy_rate", "expectile", "sharpness", "reward_penalty"
         super().__init__(settings, setup, policy, window=settings.n_step, use_privileged=True, hyper=hyper)
         inputs = self.critic_input_size
         self.critic = EnsembleMlp(2, inputs + policy.output_size, settings.hidden, 1, layer_norm=True)
@@ -80,6 +107,8 @@ class Iql(OffPolicyAgent):
         self.target = copy.deepcopy(self.critic).requires_grad_(False)
         self.actor = copy.deepcopy(policy.network)
         self.adam = Adam(self.with_vision(self.critic, self.value, self.actor), settings.learning_rate)
+        pairs = settings.batch_size // (4 * COMPARED_STEPS) * setup.compares
+        self.sampling = replace(self.sampling, compared_pairs=pairs)
         self.pin_exploration(lambda: settings.exploration_noise, policy.network, self.actor)
 
     def update(self, batch: Batch) -> Metrics:
@@ -89,14 +118,23 @@ class Iql(OffPolicyAgent):
     def update_networks(self, augmented: Batch) -> Metrics:
         hyper, batch, action = self.hyper, self.images.encoded(augmented), augmented.actions[:, 0]
         with torch.no_grad():
-            target = td_target(*self.n_step(batch), self.value(self.critic_input(batch, -1)).flatten())
+            next_value = self.value(self.critic_input(batch, -1)).flatten()
+            if self.sampling.compared_pairs:
+                most = 1 / (hyper["reward_penalty"] * (1 - hyper["discount"]))
+                next_value = next_value.minimum(most).maximum(-most)
+            target = td_target(*self.n_step(batch), next_value)
             target_q = self.target(self.critic_input(batch, 0, action)).amin(0).flatten()
         views = self.images.views(augmented, batch)
         q = self.critic(torch.cat([self.critic_input(view, 0, action) for view in views])).squeeze(-1)
         advantage = target_q - self.value(self.critic_input(batch, 0)).flatten()
         mode = self.policy.mode(batch.state[:, 0], self.actor)
+        if self.sampling.compared_pairs:  # no step has a reward, so the target is gamma V(s')
+            implied = q.reshape(-1, len(target)) - target
+            of_critics = preference_loss(implied, batch.extras[PREFERENCE], hyper["reward_penalty"])
+        else:
+            of_critics = critic_loss(q, target.repeat(len(views)))
         losses = {
-            "critic_loss": critic_loss(q, target.repeat(len(views))),
+            "critic_loss": of_critics,
             "value_loss": value_loss(advantage, hyper["expectile"]),
             "actor_loss": actor_loss(mode, action, advantage, hyper["sharpness"]),
         }

@@ -28,6 +28,7 @@ class Setup:
     has_demonstrations: bool = False
     explores: bool = False  # `reward=explore`
     after_play: bool = False  # replay holds the steps of such a run
+    compares: bool = False  # `preferences=`
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ class RunContext:
     actor_budget: float | None = None
     explores: bool = False
     after_play: bool = False
+    compares: bool = False
 
 
 class Agent(nn.Module):
@@ -50,6 +52,8 @@ class Agent(nn.Module):
     policy: Policy
     sampling: Sampling
     schedule: Schedule
+    # Its own, with which a shaped reward leaves the best policy as it is.
+    discount: float = 0.99
     # (batch,) of the last update. Only an agent whose `sampling` has a `priority_exponent` sets it.
     td_errors: Tensor
     # How the names in its `state_dict` begin that start anew after play.
@@ -76,6 +80,7 @@ class AgentSettings:
     LEARNS_ON_A_BASE: ClassVar[bool] = False
     # Whether it takes categorical actions. Any other agent would take a choice's number for a quantity.
     MAKES_CHOICES: ClassVar[bool] = False
+    LEARNS_FROM_PREFERENCES: ClassVar[bool] = False
     # The defaults that `reward=explore` changes. An agent with none cannot play.
     AT_PLAY: ClassVar[dict[str, Any]] = {}
     update_ratio: float

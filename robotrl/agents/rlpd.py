@@ -22,7 +22,7 @@ from robotrl.agents.off_policy import OffPolicyAgent
 from robotrl.agents.protocols import Schedule, Setup
 from robotrl.agents.recovery import Recovery
 from robotrl.compile.stages import UpdateRng, staged
-from robotrl.core.batch import SUCCESS_DELAY, SUCCESS_REWARD, Batch, Metrics
+from robotrl.core.batch import POTENTIAL, SUCCESS_DELAY, SUCCESS_REWARD, Batch, Metrics
 from robotrl.core.specs import PEAK_FORCE, Array
 from robotrl.nn.dropout import DropoutMasks
 from robotrl.nn.networks import Network
@@ -196,7 +196,9 @@ class Rlpd(OffPolicyAgent):
             if settings.bound_targets:
                 scale, delay = self.reward_scale, batch.extras[SUCCESS_DELAY]
                 achieved = scale.factor * batch.extras[SUCCESS_REWARD] * self.hyper["discount"] ** delay
-                target = bounded_target(target, achieved, scale.factor * scale.largest)
+                # The bounds are those of the task's own value.
+                shift = scale.factor * batch.extras[POTENTIAL] if POTENTIAL in batch.extras else 0
+                target = bounded_target(target + shift, achieved, scale.factor * scale.largest) - shift
         action, views = taken_chunk(batch, next_action.roll(1, 0)), self.images.views(augmented, batch)
         inputs = torch.cat([self.critic_input(view, 0, action) for view in views])
         outputs = self.critic(inputs, dropout_mask=draws.get("mask"))

@@ -31,7 +31,7 @@ COMMANDS = {
     "actor": "run a robot or a simulator for a learner",
     "fleet": "run a learner and many simulated actors, here or on Ray",
     "record": "record demonstrations",
-    "reward": "fit a success classifier, or give stored episodes rewards",
+    "reward": "learn a reward or a success classifier, check it, or label episodes",
     "eval": "measure a policy unassisted, or compare several",
     "report": "draw runs' learning curves and scores, as one page",
     "imagine": "show a world model's predictions beside the truth",

@@ -122,8 +122,8 @@ class RefitSettings:
     pairs: Annotated[int, msgspec.Meta(ge=0, le=100)] = 10
     # No more than this many are asked about in the whole run.
     max_pairs: Count = 100
-    # For a description: the model to ask, in place of the one that the reward was made with.
-    model: str | None = None
+    # For a description: the server that may be sent pictures, in place of the one that it was made with.
+    server: str | None = None
 
 
 @dataclass(frozen=True)

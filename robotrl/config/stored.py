@@ -10,8 +10,8 @@ from robotrl.config.yaml_files import read_yaml
 
 FILE_NAME = "config.yaml"
 # The folders that a run reads, and then the files.
-INPUTS = ("demos", "init", "classifier")
-PATHS = (*INPUTS, "base", "robot.mjcf", "agent.encoder_weights")
+INPUTS = ("demos", "init", "classifier", "preferences")
+PATHS = (*INPUTS, "reward_model", "base", "robot.mjcf", "agent.encoder_weights")
 
 
 def is_run(folder: str | Path) -> bool:

@@ -9,11 +9,14 @@ import msgspec
 import numpy as np
 
 from robotrl.acting.console_input import ConsoleInput, Verdict
+from robotrl.console.comparing import clip_sheet, describe_clips
 from robotrl.console.state import ConsoleState
+from robotrl.core.errors import UserError
 from robotrl.storage.outcome import Outcome
 from robotrl.storage.records import Label
 
 PageId = Annotated[str, msgspec.Meta(min_length=1, max_length=64)]
+_ANSWERED = "that pair no longer waits for an answer"
 NO_STEPS = "no steps are arriving: the actor is paused, resetting or waiting"
 
 
@@ -65,13 +68,18 @@ class Discard(_Order):
     discarded: bool
 
 
-_orders = msgspec.json.Decoder(Press | TakeOver | Steer | HandBack | Leave | Mark | Judge | Discard)
+class Prefer(_Order):
+    question: PageId
+    first: Annotated[float, msgspec.Meta(ge=0, le=1, multiple_of=0.5)]
+
+
+_orders = msgspec.json.Decoder(Press | TakeOver | Steer | HandBack | Leave | Mark | Judge | Discard | Prefer)
 
 
 class Api:
     def __init__(self, view: ConsoleState, console_input: ConsoleInput) -> None:
         self._view, self._console_input = view, console_input
-        self._acts = view.command != "learner"
+        self._acts = view.command not in ("learner", "reward")
         self.ended = False
 
     def read(self, path: str, query: Mapping[str, str]) -> Any:
@@ -94,6 +102,12 @@ class Api:
             return view.picture(self._outcome(query["episode"]), _number(query, "step"))
         if path == "/api/picture":
             return view.picture()
+        if path in ("/api/question", "/api/clip"):
+            if not (clips := view.questions and view.questions.clips(query.get("id", ""))):
+                raise Refusal(HTTPStatus.NOT_FOUND, _ANSWERED)
+            if path == "/api/question":
+                return describe_clips(view.spec, clips)
+            return clip_sheet(view.spec, clips[_number(query, "side") > 0])
         raise Refusal(HTTPStatus.NOT_FOUND, "there is no such page")
 
     def obey(self, body: bytes) -> None:
@@ -107,6 +121,8 @@ class Api:
             self._submit(outcome.label(order.success))
         elif isinstance(order, Discard):
             self._submit(self._outcome(order.episode).discard_label(order.discarded))
+        elif isinstance(order, Prefer):
+            self._prefer(order)
         elif not self._acts:
             raise Refusal(HTTPStatus.CONFLICT, "a learner moves nothing. Use the actor's console.")
         elif isinstance(order, Mark):
@@ -144,6 +160,13 @@ class Api:
         if revision not in (None, str(state["figures"]["revision"])):
             state["episodes"] = view.episodes()
         return state
+
+    def _prefer(self, order: Prefer) -> None:
+        try:
+            if not (self._view.questions and self._view.questions.answer(order.question, order.first)):
+                raise Refusal(HTTPStatus.CONFLICT, _ANSWERED)
+        except UserError as error:
+            raise Refusal(HTTPStatus.INSUFFICIENT_STORAGE, str(error)) from None
 
     def _press(self, press: Press) -> None:
         if press.button == "pause":

@@ -28,7 +28,7 @@ MAX_BODY_BYTES = 64 << 10
 # How long an open page is given to hear that the run has ended, and how often it asks.
 _FAREWELL_S, _REFRESH_S = 2.0, 0.1
 _PAGE = Path(__file__).with_name("page")
-_SCRIPTS = ("link", "drawing", "steering", "episodes", "live")
+_SCRIPTS = ("link", "drawing", "steering", "episodes", "comparing", "live")
 # Any port, for an SSH tunnel. Any other name may be another site's, pointed at this host.
 _OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d{1,5})?", re.ASCII)
 

@@ -9,6 +9,8 @@ import msgspec
 import numpy as np
 
 from robotrl.acting.console_input import ConsoleInput
+from robotrl.console.comparing import Asker, shown_values
+from robotrl.core.pictures import side_by_side
 from robotrl.core.specs import Observation, TaskSpec
 from robotrl.core.stats import wilson_interval
 from robotrl.storage.figures import LISTED_EPISODES, Ledger
@@ -18,7 +20,6 @@ from robotrl.storage.run_stats import RunStats
 from robotrl.storage.store import EpisodeStore
 
 TRACE_STEPS = 200
-SHOWN_VALUES = 12  # observations, and numbers of each
 MAX_TIMELINE_STEPS = 1000
 MEMORY_BYTES = 128 << 20  # of episodes, where there is no store
 _EVENT_OVERHEAD_BYTES = 600
@@ -46,7 +47,11 @@ class ConsoleState:
         store: EpisodeStore | None = None,
         ledger: Ledger | None = None,
         goal: int | None = None,
+        questions: Asker | None = None,
+        is_suspect: Callable[[bytes], bool] | None = None,
     ) -> None:
+        """`is_suspect` is given where a learned reward is in use."""
+        self.questions, self._is_suspect = questions, is_suspect
         self.command, self.spec = command, spec
         self._stats, self._link, self._store, self._codec = stats, link, store, Codec(spec)
         self.ledger: Ledger = ledger or stats
@@ -79,6 +84,7 @@ class ConsoleState:
             "action_names": spec.action_names or [""] * spec.action_size,
             "grippers": spec.gripper_entries,
             "goal": self._goal,
+            "learned_reward": self._is_suspect is not None,
             "horizon": spec.horizon,
             "decision_hz": (spec.rate_hz or 30) / spec.action_repeat,
         }
@@ -105,12 +111,15 @@ class ConsoleState:
             "weights": self._version,
             "weight_age_s": None if self._version is None else time.monotonic() - self._version_at,
             "values": self._values(),
+            "comparing": self.questions
+            and {"question": self.questions.current(), "answered": self.questions.answered},
             "trace": list(self._trace),
             **(link._asdict() if link else dict.fromkeys(Link._fields)),
         }
 
     def episodes(self) -> list[dict[str, Any]]:
-        return [_summary(outcome) for outcome in self.ledger.latest(LISTED_EPISODES)]
+        suspect = self._is_suspect or (lambda episode: False)
+        return [_summary(o) | {"suspect": suspect(o.episode)} for o in self.ledger.latest(LISTED_EPISODES)]
 
     def own_outcome(self, episode: bytes | None) -> Outcome | None:
         """That of an episode of this process, running or ended."""
@@ -141,19 +150,12 @@ class ConsoleState:
         observation = self._unpacked(self._event(outcome, position)) if outcome else self._live()
         if not self._cameras or any(camera.key not in observation for camera in self._cameras):
             return None
-        frames, height = [observation[c.key] for c in self._cameras], max(c.shape[0] for c in self._cameras)
-        frames = [x[..., 2::-1] if x.shape[2] >= 3 else x[..., :1].repeat(3, axis=2) for x in frames]
-        strip = np.hstack([np.pad(x, ((0, height - len(x)), (0, 0), (0, 0))) for x in frames])
-        return cv2.imencode(".png", strip)[1].tobytes()
+        strip = side_by_side([observation[camera.key] for camera in self._cameras])
+        return cv2.imencode(".png", strip[..., ::-1])[1].tobytes()
 
     def _values(self) -> dict[str, list[float]]:
         """What a policy with no camera sees."""
-        observation = {} if self._cameras else self._live()
-        return {
-            e.key: observation[e.key].ravel()[:SHOWN_VALUES].astype(float).tolist()
-            for e in self.spec.vectors("policy")[:SHOWN_VALUES]
-            if e.key in observation
-        }
+        return shown_values(self.spec, {} if self._cameras else self._live())
 
     def _live(self) -> Observation:
         preview = self._console_input.preview

@@ -19,6 +19,10 @@ STRONG = "\0strong/"
 GOAL_STATE, REACHES_GOAL = "goal_state", "reaches_goal"
 # Also there: the reward of the success that a window's first step led to, or 0, and the steps between them.
 SUCCESS_REWARD, SUCCESS_DELAY = "success_reward", "success_delay"
+# With a shaped reward: the potential of a window's first observation, which its value then lacks.
+POTENTIAL = "potential"
+# With `compared_pairs`: for each pair, 1 where its first clip was preferred, 0 its second, and 0.5 neither.
+PREFERENCE, COMPARED_STEPS = "preference", 16
 # With `in_order`: 1 where the step goes on from the one that was given before it.
 FOLLOWS = "follows"
 # A signal that is 1 on the steps of an earlier run's play, whose rewards mean nothing.
@@ -75,6 +79,8 @@ class Sampling:
     successes: bool = False
     # The policy's own successes count as demonstrations, and fill at most this share of the prior part.
     self_imitation: float = 0.0
+    # The batch starts with this many pairs of clips, each of `COMPARED_STEPS` rows. It adds `PREFERENCE`.
+    compared_pairs: int = 0
     importance_exponent: float = 0.0
     # With priorities: an online step's is multiplied by max(0.1, exp(-age / this)). 0 keeps it.
     fade_steps: int = 0

@@ -132,3 +132,10 @@ def _axes(shape: tuple[int, ...], dtype: str) -> Axes | None:
         case (_, second, _, _) if second in _COLOURS and are_sides(shape[2:]):
             return "TCHW"
     return None
+
+
+def side_by_side(frames: list[Array]) -> Array:
+    """Cameras' stored frames as one RGB picture."""
+    height = max(map(len, frames))
+    coloured = [x[..., :3] if x.shape[2] >= 3 else x[..., :1].repeat(3, axis=2) for x in frames]
+    return np.hstack([np.pad(x, ((0, height - len(x)), (0, 0), (0, 0))) for x in coloured])

@@ -20,7 +20,7 @@ from robotrl.envs.course import SPACING_M, Course, checkpoints_along
 from robotrl.robots.protocols import NOT_FOLLOWING, RobotSettings, is_protective_stop
 from robotrl.robots.rovers import Rover, RoverRequirements, RoverSettings, RoverState
 
-CRASH_COST = 5.0  # steps at top speed
+FAILURE_COST = 10.0  # steps at top speed
 TIPPED_RAD = 0.8
 # A car that is asked to move and does not is stuck after this long. A guard would stop it after a second.
 BLOCKED_S, STILL_M_PER_S = 0.5, 0.02
@@ -132,7 +132,7 @@ class RaceEnv:
         over = lapped or stuck or bool(state.fault) or self._steps >= settings.episode_steps
         return StepResult(
             self._observation(),
-            reward=-CRASH_COST if crashed else speed / self.rover.top_speed_m_per_s,
+            reward=-FAILURE_COST if crashed or stuck else speed / self.rover.top_speed_m_per_s,
             terminated=crashed,
             truncated=over and not crashed,
             success=lapped and not (crashed or state.fault),

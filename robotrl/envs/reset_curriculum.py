@@ -16,11 +16,17 @@ Cell = tuple[int, ...]
 _HARDER, _EASIER = 4, 2
 # After this many failures in a row, the place is no start to learn from.
 _TRIES = 2
+# A goal lies this many tolerances past a known place, or it would count as reached before anything new is.
+_BEYOND = 3
+# An episode is given up after this many steps that bring it to no further cell.
+_PATIENCE = 15
 _MAX_CELLS = 100_000
 
 
 class PlainTurns:
     """The goal and the start in turn, however the last episode went."""
+
+    gives_up = False
 
     def __init__(self, start: Array, goal: Array) -> None:
         self._ends = deque([start, goal])
@@ -43,11 +49,18 @@ class ResetCurriculum:
         # How many cells before the goal a try starts.
         self._distance = _HARDER
         self._forward, self._failures = False, 0
+        self._passed, self._idle_steps = set[Cell](), 0
+
+    @property
+    def gives_up(self) -> bool:
+        return self._idle_steps >= _PATIENCE
 
     def visit(self, place: Array, came_from: Array | None) -> None:
         if (cell := self._cell(place)) not in self._places and len(self._places) >= _MAX_CELLS:
             return
         self._visits[cell] += 1
+        self._idle_steps = self._idle_steps + 1 if cell in self._passed else 0
+        self._passed.add(cell)
         self._places.setdefault(cell, place)
         if came_from is not None:
             self._came_from[cell][self._cell(came_from)] = None
@@ -56,6 +69,7 @@ class ResetCurriculum:
 
     def next_goal(self, place: Array, arrived: bool, rng: np.random.Generator) -> Array:
         """`arrived` says whether the last episode reached its goal."""
+        self._passed, self._idle_steps = set(), 0
         if self._at_goal is None:
             return self._frontier(place, rng)
         way = self._way_back(self._at_goal)
@@ -70,12 +84,15 @@ class ResetCurriculum:
         return self._places[way[self._distance]] if self._distance < len(way) - 1 else self._start
 
     def _frontier(self, place: Array, rng: np.random.Generator) -> Array:
-        """A place where it has seldom been, from which it may find new ones."""
+        """Just beyond a place where it has seldom been."""
         cells = [c for c, seen in self._places.items() if np.linalg.norm(seen - place) > 2 * self._tolerance]
         if not cells:
             return self._goal
         weights = np.array([self._visits[cell] for cell in cells], float) ** -3
-        return self._places[cells[rng.choice(len(cells), p=weights / weights.sum())]]
+        beyond = rng.standard_normal(len(place))
+        beyond *= _BEYOND * self._tolerance / np.linalg.norm(beyond)
+        goal: Array = self._places[cells[rng.choice(len(cells), p=weights / weights.sum())]] + beyond
+        return goal
 
     def _way_back(self, last: Cell) -> list[Cell]:
         """The fewest cells by which it has come from the start, last first."""

@@ -75,7 +75,8 @@ class ResetFreeEnv(EnvWrapper):
             observation=self._shown(),
             reward=result.reward + result.steps * float(change),
             terminated=terminated,
-            truncated=not terminated and (self._steps >= self._horizon or bool(self.stuck)),
+            truncated=not terminated
+            and (self._steps >= self._horizon or self._chooser.gives_up or bool(self.stuck)),
             # A goal on the way is no success of the task's.
             success=self._arrived and np.array_equal(self._goal, self._task_goal),
         )

@@ -46,7 +46,7 @@ def check_learner(agent: Agent, header: LearningHeader, prefix: str, target: str
     if header.ram_bytes > _EMULATED_RAM_BYTES:
         raise UserError(
             f"it needs {header.ram_bytes >> 10:,} KB of RAM, and the emulated chip has "
-            f"{_EMULATED_RAM_BYTES >> 10:,}. Make its replay or its networks smaller, or leave --target out."
+            f"{_EMULATED_RAM_BYTES >> 10:,}. Give a smaller --ram, or leave --target out."
         )
     with Emulated(build, target=target) as chip:
         chip.run(learns[:1])

@@ -30,7 +30,17 @@ def sized_agent(
     settings, given = config.agent_settings(), set(config.groups["agent"] or {}) - {"size"}
     options = config.options
     prior, explores = bool(options.demos or options.rlif), options.reward == "explore"
-    context = RunContext(spec, device, options.online, prior, sparse, actor_budget, explores, after_play)
+    context = RunContext(
+        spec,
+        device,
+        options.online,
+        prior,
+        sparse,
+        actor_budget,
+        explores,
+        after_play,
+        bool(options.preferences),
+    )
     chosen = {
         k: x for k, x in settings.defaults(context).items() if k not in given and x != getattr(settings, k)
     }

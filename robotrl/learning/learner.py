@@ -95,6 +95,7 @@ class Learner:
         agent, progress, pretraining = self.agent, self.progress, self.pretraining
         if not (pretraining or progress.credit >= 1) or self.replay.buffer.is_empty:
             return False
+        self.replay.refit_if_due()
         batch = self.replay.sample(sampling := agent.sampling, self._rng, int(progress.credit))
         held = deepcopy(agent.policy.state_dict()) if pretraining and not self._pretrains_policy else None
         if self._second_core:

@@ -1,9 +1,9 @@
 """Keeps replay, the totals and the agent's statistics level with the stores on disk."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache, partial
-from itertools import islice, takewhile
+from itertools import islice, repeat, takewhile
 from pathlib import Path
 from typing import cast
 
@@ -12,22 +12,23 @@ import numpy as np
 import torch
 
 from robotrl.config.schema import Options
-from robotrl.core.batch import UNREWARDED, Batch, Sampling
+from robotrl.core.batch import PREFERENCE, UNREWARDED, Batch, Sampling
 from robotrl.core.errors import UserError, choices_hint
 from robotrl.core.logging import log
 from robotrl.core.specs import Array, TaskSpec
 from robotrl.learning.devices import CPU
+from robotrl.learning.learned_reward import Comparisons, LearnedReward
 from robotrl.learning.spikes import SpikeWatch
 from robotrl.replay import transforms
 from robotrl.replay.buffer import Replay, bytes_per_slot
 from robotrl.replay.frames import Frames, frame_bytes
 from robotrl.replay.hindsight import Hindsight
 from robotrl.storage.outcome import Outcome
-from robotrl.storage.records import Codec, DamagedRecord, Event, Step
+from robotrl.storage.records import Codec, DamagedRecord, Event, Start, Step
 from robotrl.storage.run_stats import RunStats
 from robotrl.storage.store import EpisodeStore, Row, relabelled
 
-_OBSERVE_ROWS = 4096
+_OBSERVE_ROWS, _SCORED_ROWS = 4096, 128
 
 
 def open_demonstrations(folder: str) -> EpisodeStore:
@@ -56,10 +57,13 @@ class ReplayLoader:
         sampling: Sampling,
         earlier: EpisodeStore | None = None,
         device: torch.device = CPU,
+        learned: LearnedReward | None = None,
+        discount: float = 1.0,
     ) -> None:
         """`observed` is kept at each store's last record that was given to `observe`.
 
-        An `earlier` run's steps count as old online ones, which no agent imitates.
+        An `earlier` run's steps count as old online ones, which no agent imitates. `discount` is the
+        agent's, for a `learned` reward that shapes.
         """
         self._observe, self._observed, self._signals = observe, observed, sampling.signals
         self._curriculum, self._rlif, settings = options.curriculum, options.rlif, options.replay
@@ -71,12 +75,15 @@ class ReplayLoader:
                     "A Gymnasium env's are named by task.reward_terms, and curriculum=null drops them all."
                 )
         self._read = self.unrewarded = 0
+        self.learned, self._discount = learned, discount
+        self._replaces_reward = bool(options.preferences or (learned and not learned.shapes))
         # A goal's reward must be the one that training sees.
         own_reward = not (sampling.experts_only or options.rlif or options.classifier or options.demos_reward)
         relabels = (
             spec.goal_reward
             and settings.hindsight
             and own_reward
+            and not (learned or options.preferences)
             and not (sampling.in_order or sampling.averages)
         )
         self._hindsight = Hindsight(spec, settings.hindsight, settings.goal_bonus) if relabels else None
@@ -138,6 +145,7 @@ class ReplayLoader:
         if earlier and not (demonstrations and demonstrations.id == earlier.id):
             rows = _sound(earlier, earlier.rows())
             deque(self._load(earlier, map(_as_play, rows) if UNREWARDED in signals else rows), maxlen=0)
+        self._comparisons = Comparisons(options.preferences, self.buffer) if options.preferences else None
         prior = f" and {self.buffer.demonstrations.size:,} demonstration steps" if demonstrations else ""
         held = f"the last {capacity:,} steps{prior}" if options.online else prior.removeprefix(" and ")
         log.info(f"replay keeps {held}, and will need up to {need}")
@@ -159,16 +167,41 @@ class ReplayLoader:
 
     def sample(self, sampling: Sampling, rng: np.random.Generator, behind: int = 1) -> Batch:
         chain: list[transforms.Transform] = [transforms.rlif] if self._rlif else []
+        if self._replaces_reward:
+            chain.append(transforms.learned_reward)
         if self._curriculum:
             shares = [ramp.share(self.stats.env_steps) for ramp in self._curriculum.values()]
             chain.append(partial(transforms.weigh_terms, shares))
-        if replacement := self.spikes.rewards.replacement():
+        if not self._replaces_reward and (replacement := self.spikes.rewards.replacement()):
             chain.append(partial(transforms.replace_spikes, *replacement))
+        if self.learned and self.learned.shapes:
+            chain.append(partial(transforms.shape_reward, self._discount, self.largest_reward or 1.0))
         if sampling.skip_hesitation:
             chain.append(transforms.skip_hesitation)
         if sampling.reward_spread:
             chain = [*chain, partial(transforms.smooth_rewards, sampling.reward_spread, chain)]
-        return self.buffer.sample(sampling, rng, chain, behind)
+        if not self._comparisons:
+            return self.buffer.sample(sampling, rng, chain, behind)
+        slots, preferred = self._comparisons.draw(sampling.compared_pairs, rng)
+        batch = self.buffer.sample(sampling, rng, chain, leading=slots)
+        return batch._replace(extras=batch.extras | {PREFERENCE: torch.from_numpy(preferred)})
+
+    def refit_if_due(self) -> None:
+        """A learned reward that has changed scores all of replay again."""
+        if self.learned and self.learned.refit_if_due(self.stats):
+            scores = defaultdict[bytes, dict[int, float]](dict)
+            for store in self.learned.stores:
+                for row, score in self._scored(_sound(store, store.rows())):
+                    scores[row.episode][row.position] = score
+            self.buffer.rescore(scores)
+
+    def _scored(self, rows: Iterator[Row]) -> Iterator[tuple[Row, float]]:
+        if not self.learned:
+            yield from zip(rows, repeat(0.0))
+            return
+        while page := list(islice(rows, _SCORED_ROWS)):
+            scores = iter(self.learned.scores(list(filter(_observes, page))).tolist())
+            yield from ((row, next(scores) if _observes(row) else 0.0) for row in page)
 
     def catch_up(self, store: EpisodeStore) -> Iterator[Outcome | Step]:
         """Takes in the run's new records. Yields each step, and each finished episode's outcome."""
@@ -184,9 +217,13 @@ class ReplayLoader:
     ) -> Iterator[tuple[Row, Event]]:
         unseen: list[Array] = []
         steps: list[Step] = []
-        for row in rows:
+        for row, score in self._scored(iter(rows)):
             event = cast(Event, row.event)
-            vector = self.buffer.add(row.episode, row.position, event, demonstration=demonstration)
+            vector = self.buffer.add(
+                row.episode, row.position, event, demonstration=demonstration, score=score
+            )
+            if self._replaces_reward and isinstance(event, Step):
+                event = msgspec.structs.replace(event, reward=score)
             reward = event.reward if isinstance(event, Step) else None
             if reward is None:
                 self.unrewarded += demonstration and isinstance(event, Step)
@@ -203,7 +240,7 @@ class ReplayLoader:
             if len(unseen) >= _OBSERVE_ROWS:
                 self._show(unseen, steps)
                 unseen, steps = [], []
-            yield row, event
+            yield row, cast(Event, row.event)
         if unseen:
             self._show(unseen, steps)
 
@@ -221,6 +258,10 @@ def _sound(store: EpisodeStore, rows: Iterable[Row]) -> Iterator[Row]:
             _warn_once(f"warning: skipping record {row.seq} of {store.folder}: {row.event}")
         else:
             yield row
+
+
+def _observes(row: Row) -> bool:
+    return isinstance(row.event, Start | Step)
 
 
 def _as_play(row: Row) -> Row:

@@ -29,7 +29,7 @@ from robotrl.replay.successes import Successes
 from robotrl.replay.transforms import Transform
 from robotrl.storage.records import Codec, End, Event, Label, Start, Step, unpack_action
 
-_BOOKKEEPING_BYTES = 105
+_BOOKKEEPING_BYTES = 110
 _POSITIONS = 2**31
 
 
@@ -113,7 +113,7 @@ class Replay:
         return not (self.demonstrations.size or self.interventions.size or self.online.size)
 
     def add(
-        self, episode: bytes, position: int, event: Event, *, demonstration: bool = False
+        self, episode: bytes, position: int, event: Event, *, demonstration: bool = False, score: float = 0.0
     ) -> Array | None:
         """Returns the event's vector observation, if it has one. A step can be sampled at once."""
         if isinstance(event, Label):
@@ -132,7 +132,7 @@ class Replay:
         ring = tail.ring if tail else None if demonstration else self.online.ring(source)
         slot = self._claim_slot(ring)
         vector = self._write_observation(slot, number, event)
-        self._position[slot] = position % _POSITIONS
+        self._position[slot], self._steps.scores[slot] = position % _POSITIONS, score
         # After a gap, a step only gives the observation from which the next one leaves.
         if isinstance(event, Step) and tail and tail.position == position - 1 and tail.slot != slot:
             self._link(tail.slot, slot, event, ring)
@@ -147,8 +147,9 @@ class Replay:
         rng: np.random.Generator,
         transforms: Sequence[Transform] = (),
         behind: int = 1,
+        leading: Array | None = None,
     ) -> Batch:
-        """With `in_order`, it gives the step that is `behind` from the end."""
+        """With `in_order`, it gives the step that is `behind` from the end. `leading` slots come first."""
         assert sampling.action_history == self._action_history
         steps, extras = self._steps, {}
         parts = self._draw(sampling, CANDIDATES if sampling.priority_exponent else 1, rng)
@@ -162,6 +163,8 @@ class Replay:
             extras["weight"] = torch.from_numpy(weight)
         else:
             starts = np.concatenate(parts)
+        if leading is not None:
+            starts[: len(leading)] = leading
         prior_count = len(starts) - len(parts[-1]) * len(starts) // sum(map(len, parts))
         path = np.empty((len(starts), sampling.window + 1), np.intp)
         path[:, 0] = starts
@@ -209,6 +212,18 @@ class Replay:
         for transform in transforms:
             batch = transform(batch, steps, left)
         return batch
+
+    def rescore(self, scores: Mapping[bytes, Mapping[int, float]]) -> None:
+        """By episode and position."""
+        by_number = {hash(episode): own for episode, own in scores.items()}
+        for slot in np.flatnonzero(self._episode_number).tolist():
+            own = by_number.get(int(self._episode_number[slot]), {})
+            self._steps.scores[slot] = own.get(int(self._position[slot]), self._steps.scores[slot])
+
+    def steps_to(self, episode: bytes, positions: Sequence[int]) -> list[int]:
+        """The slots of the steps that led to these positions, or none unless it holds them all."""
+        slots = {int(self._position[slot]) + 1: slot for slot in self._steps_of(hash(episode))}
+        return [slots[position] for position in positions] if slots.keys() >= set(positions) else []
 
     def _chain(self, path: Array, valid: Array, rng: np.random.Generator) -> None:
         """Replaces each window's padding with further episodes from the same source."""
@@ -276,6 +291,7 @@ class Replay:
         self._judge(number, good=label.success)
         steps, unrevised = self._steps, self._unrevised.setdefault(number, {})
         slots = self._steps_of(number)
+        steps.vetoed[slots] = not label.success
         for slot in slots:
             position = int(self._position[slot]) + 1
             if position in label.positions:

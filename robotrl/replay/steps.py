@@ -13,6 +13,8 @@ class StepTable:
     def __init__(self, slots: int, action_size: int, terms: int, signals: Sequence[str]) -> None:
         self.actions = np.zeros((slots, action_size), np.float32)
         self.rewards, self.terminated, self.is_expert = np.zeros((3, slots), np.float32)
+        # A learned reward's score of the slot's own observation, and whether the operator vetoed its episode.
+        self.scores, self.vetoed = np.zeros(slots, np.float32), np.zeros(slots, bool)
         self.reward_terms = np.zeros((slots, terms), np.float32)
         self.signals = {name: np.zeros(slots, np.float32) for name in signals}
         # The slots on either side in the episode. Where there is none, a slot links to itself.
@@ -33,6 +35,7 @@ class StepTable:
     def clear(self, slot: int) -> None:
         self.actions[slot] = self.reward_terms[slot] = 0
         self.rewards[slot] = self.terminated[slot] = self.is_expert[slot] = 0
+        self.vetoed[slot] = False
         for values in self.signals.values():
             values[slot] = 0
         self.previous[self.next[slot]] = self.next[slot]

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from robotrl.core.actions import PAUSE_SIZE
-from robotrl.core.batch import REACHES_GOAL, SUCCESS_REWARD, Batch
+from robotrl.core.batch import POTENTIAL, REACHES_GOAL, SUCCESS_REWARD, Batch
 from robotrl.core.specs import Array
 from robotrl.replay.steps import StepTable
 
@@ -26,6 +26,32 @@ def rlif(batch: Batch, steps: StepTable, slots: Array) -> Batch:
     }
     return batch._replace(
         rewards=torch.from_numpy(rewards), terminated=torch.zeros_like(batch.terminated), extras=extras
+    )
+
+
+def learned_reward(batch: Batch, steps: StepTable, slots: Array) -> Batch:
+    """Each step earns the score of where it leads, and the task's own reward is never seen.
+
+    A success does not terminate, as that would give it away and cut its rewards short. Any other ending
+    does, and earns 0, which is the least that going on could earn.
+    """
+    failed = steps.terminated.take(slots) * (steps.rewards.take(slots) <= 0)
+    counts = steps.has_step(slots) & ~steps.vetoed.take(slots)
+    rewards = steps.scores.take(steps.next.take(slots)) * counts * (1 - failed)
+    extras = {name: x * 0 if name == SUCCESS_REWARD else x for name, x in batch.extras.items()}
+    return batch._replace(
+        rewards=torch.from_numpy(rewards), terminated=torch.from_numpy(failed), extras=extras
+    )
+
+
+def shape_reward(discount: float, size: float, batch: Batch, steps: StepTable, slots: Array) -> Batch:
+    """r + gamma P(s') - P(s), with P = 0 after an ending, keeps the best policy (Ng et al. 1999)."""
+    scale = np.float32(size) * (steps.has_step(slots) & ~steps.vetoed.take(slots))
+    before = scale * steps.scores.take(slots)
+    after = scale * steps.scores.take(steps.next.take(slots)) * (1 - steps.terminated.take(slots))
+    return batch._replace(
+        rewards=batch.rewards + torch.from_numpy(discount * after - before),
+        extras=batch.extras | {POTENTIAL: torch.from_numpy(before[:, 0].copy())},
     )
 
 

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from robotrl.core.errors import UserError
 from robotrl.core.progress import ProgressLine
 from robotrl.core.specs import Array
-from robotrl.nn.augmentation import CachedFeatures, shifted
 from robotrl.rewards.classifier import Classifier, Rule
 from robotrl.rewards.examples import FAILURE, SUCCESS, Example
+from robotrl.rewards.network import CHUNK, drawn_views
 
 BATCH_SIZE = 64
 LEARNING_RATE, WEIGHT_DECAY = 1e-3, 0.05
@@ -22,8 +22,6 @@ THRESHOLDS, RUNS = (0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99), (1, 2, 3, 4, 5)
 PREFERRED = Rule(0.9, 2)  # among rules that are equally good
 # A false success teaches the policy the wrong thing. A missed one only wastes an episode.
 FALSE_SUCCESS_COST = 3
-_CACHED_SHIFTS = 2
-_CHUNK = 32
 
 
 def fit(classifier: Classifier, examples: Sequence[Example], updates: int, rng: np.random.Generator) -> None:
@@ -33,7 +31,9 @@ def fit(classifier: Classifier, examples: Sequence[Example], updates: int, rng: 
     if not weights.any():
         raise UserError("these episodes hold no frame that is not a success. Record some failures too.")
     classifier.normaliser.observe(vectors)
-    images = {key: _views(classifier, [e.images[key] for e in examples]) for key in examples[0].images}
+    images = {
+        key: classifier.views(np.concatenate([e.images[key] for e in examples])) for key in examples[0].images
+    }
     positives, half = np.flatnonzero(truth == SUCCESS), BATCH_SIZE // 2
     optimiser = torch.optim.AdamW(
         classifier.parameters(), LEARNING_RATE, weight_decay=WEIGHT_DECAY, fused=True
@@ -44,7 +44,7 @@ def fit(classifier: Classifier, examples: Sequence[Example], updates: int, rng: 
         rows = np.concatenate(
             [rng.choice(positives, half), rng.choice(len(weights), half, p=weights / weights.sum())]
         )
-        batch = {key: _drawn(views, rows, rng) for key, views in images.items()}
+        batch = {key: drawn_views(views, rows, rng) for key, views in images.items()}
         logits = classifier(torch.from_numpy(vectors[rows]), batch)
         loss = nn.functional.binary_cross_entropy_with_logits(
             logits, torch.from_numpy(truth[rows]).to(logits)
@@ -59,8 +59,8 @@ def fit(classifier: Classifier, examples: Sequence[Example], updates: int, rng: 
 @torch.inference_mode()
 def probabilities(classifier: Classifier, example: Example) -> Array:
     parts = []
-    for first in range(0, len(example.truth), _CHUNK):
-        rows = slice(first, first + _CHUNK)
+    for first in range(0, len(example.truth), CHUNK):
+        rows = slice(first, first + CHUNK)
         images = {key: torch.from_numpy(frames[rows, None]) for key, frames in example.images.items()}
         parts.append(classifier(torch.from_numpy(example.vectors[rows]), images).sigmoid())
     return torch.cat(parts).cpu().numpy()
@@ -86,26 +86,3 @@ def _negative_weights(truth: Array) -> Array:
     weights = (truth == FAILURE).astype(float)
     weights[np.flatnonzero(weights)[-LAST_FRAMES:]] = LAST_FRAMES_WEIGHT
     return weights
-
-
-def _views(classifier: Classifier, episodes: list[Array]) -> Array:
-    """(frames, copies, ...): each frame itself, or the frozen features of a few shifted copies."""
-    frames = np.concatenate(episodes)
-    if classifier.trunk is None:
-        return frames[:, None]
-    encoding = CachedFeatures(classifier.spec, classifier.trunk, _CACHED_SHIFTS, None, False)
-    parts: list[Array] = []
-    line = ProgressLine(lambda: f"encoded {len(parts) * _CHUNK}/{len(frames)} frames", total=len(frames))
-    for first in range(0, len(frames), _CHUNK):
-        line.refresh(first)
-        parts.append(encoding.encode(frames[first : first + _CHUNK]))
-    return np.concatenate(parts)
-
-
-def _drawn(views: Array, rows: Array, rng: np.random.Generator) -> Tensor:
-    taken = torch.from_numpy(views[rows, rng.integers(views.shape[1], size=len(rows)), None])
-    return (
-        shifted(taken, torch.from_numpy(rng.random((len(rows), 2))), None)
-        if taken.dtype == torch.uint8
-        else taken
-    )

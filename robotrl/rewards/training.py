@@ -9,16 +9,16 @@ import msgspec
 import numpy as np
 import torch
 
-from robotrl.core.errors import UserError, choices_hint
+from robotrl.core.errors import UserError
 from robotrl.core.files import lock_folder, write_atomically
 from robotrl.core.logging import log
-from robotrl.core.specs import TaskSpec
 from robotrl.core.stats import wilson_interval
 from robotrl.nn.encoders.vision import EncoderArchitecture
-from robotrl.rewards.classifier import FILE_NAME, Classifier, looking_at, read_classifier
+from robotrl.rewards.classifier import FILE_NAME, Classifier, read_classifier
 from robotrl.rewards.examples import gather, split
 from robotrl.rewards.fitting import choose_rule, errors, fit, probabilities
 from robotrl.rewards.mistakes import draw_mistakes, worst_mistakes
+from robotrl.rewards.network import chosen_inputs
 from robotrl.storage.store import EpisodeStore
 
 _REPORT, _PICTURE = "report.json", "mistakes.png"
@@ -50,7 +50,7 @@ def train_classifier(
         stores = list({s.id: s for s in (stack.enter_context(EpisodeStore(f)) for f in folders)}.values())
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            classifier = Classifier(_inputs(stores[0].spec, inputs), vision)
+            classifier = Classifier(chosen_inputs(stores[0].spec, inputs), vision)
         for store in stores:
             if misfit := classifier.misfit(store.spec):
                 raise UserError(
@@ -104,12 +104,3 @@ def _refuse_other_files(out: Path) -> None:
     for name in (FILE_NAME, _REPORT, _PICTURE):
         if name not in own and (out / name).exists():
             raise UserError(f"{out / name} is not from `reward train`. Move it, or pass another --out.")
-
-
-def _inputs(spec: TaskSpec, keys: list[str] | None) -> TaskSpec:
-    shown = [entry.key for entry in spec.observations if entry.role == "policy"]
-    for key in keys or ():
-        if key not in shown:
-            raise UserError(f"--inputs {key} is nothing that the policy sees. {choices_hint(key, shown)}")
-    # With no resets, what counts as a success depends on whose turn it is.
-    return looking_at(spec, [*keys, "direction"] if keys else shown)

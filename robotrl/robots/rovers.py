@@ -55,6 +55,17 @@ class Rover(Protocol):
     def close(self) -> None: ...
 
 
+class SimulatedRover(Rover, Protocol):
+    """What `ros2-sim` needs to publish one."""
+
+    @property
+    def quaternion(self) -> Array: ...
+
+    def read(self, *, picture: bool = True) -> RoverState: ...
+
+    def advance(self, throttle: float, steering: float, seconds: float) -> None: ...
+
+
 @runtime_checkable
 class RoverSettings(Protocol):
     """What the `RobotSettings` of a wheeled robot have as well."""

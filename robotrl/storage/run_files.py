@@ -7,6 +7,8 @@ from typing import Any
 from robotrl.config import stored
 from robotrl.config.yaml_files import write_yaml
 from robotrl.core.logging import log
+from robotrl.storage import answers
+from robotrl.storage.answers import IN_A_RUN
 from robotrl.storage.store import EpisodeStore
 
 # The checkpoint comes first and the store last, so that a checkpoint is never ahead of its store.
@@ -14,6 +16,7 @@ _RUN_FILES = (
     "checkpoint*.safetensors",
     "policy",
     "best",
+    IN_A_RUN,
     "config.yaml",
     "history.json",
     "versions.json",
@@ -78,6 +81,9 @@ def _copy_input(name: str, source: Path, target: Path) -> None:
             shutil.copyfile(source, target / "classifier.safetensors")
         copy_run_files(source if source.is_dir() else source.parent, target, ("frozen-*.safetensors",))
         copy_run_files(source, target, ("classifier.safetensors",))
+        return
+    if name == "preferences":
+        answers.AnswerLog(target).add(*answers.read_answers(source), *answers.read_answers(source / IN_A_RUN))
         return
     if name == "init":
         copy_run_files(source, target, ("*.safetensors", "policy", "policy.json"))

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from typing import TYPE_CHECKING
 
 from robotrl.acting.console_input import ConsoleInput
 from robotrl.config.schema import Options
+from robotrl.console.comparing import Asker
 from robotrl.console.state import ConsoleState, Link
 from robotrl.core.logging import log
 from robotrl.core.specs import TaskSpec
@@ -14,6 +16,9 @@ from robotrl.storage.figures import Ledger
 from robotrl.storage.run_stats import RunStats
 from robotrl.storage.store import EpisodeStore
 from robotrl.workflows.env_bundle import EnvBundle
+
+if TYPE_CHECKING:
+    from robotrl.rewards.live import LiveReward
 
 
 def console_input_for(options: Options, bundle: EnvBundle) -> ConsoleInput | None:
@@ -40,6 +45,8 @@ def open_console(
     store: EpisodeStore | None = None,
     ledger: Ledger | None = None,
     goal: int | None = None,
+    reward: "LiveReward | None" = None,
+    questions: Asker | None = None,
 ) -> Iterator[None]:
     """Figures and episodes come from `ledger`, or else from `stats`, which also gives the live view.
 
@@ -54,7 +61,16 @@ def open_console(
         # A connection of its own, so that browsing never holds up a commit.
         reader = stack.enter_context(EpisodeStore(store.folder)) if store else None
         state = ConsoleState(
-            command, spec, stats, console_input, link=link, store=reader, ledger=ledger, goal=goal
+            command,
+            spec,
+            stats,
+            console_input,
+            link=link,
+            store=reader,
+            ledger=ledger,
+            goal=goal,
+            questions=reward.questions if reward else questions,
+            is_suspect=reward.is_suspect if reward else None,
         )
         server = stack.enter_context(closing(ConsoleServer(state, console_input, options.console_port)))
         log.info(f"the console is at {server.url}")

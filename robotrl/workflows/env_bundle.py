@@ -16,10 +16,10 @@ from robotrl.core.errors import UserError
 from robotrl.core.logging import log
 from robotrl.core.protocols import BaseSupply, Env, HasHelp, Operator, VectorEnv
 from robotrl.envs.gaps import Gaps
-from robotrl.envs.protocols import BuildsBatch, HasGaps, HasTeam, turns_of
+from robotrl.envs.protocols import BuildsBatch, GoesOn, HasGaps, HasTeam, turns_of
 from robotrl.envs.reset_free import ResetFreeEnv
 from robotrl.envs.vector import SyncVectorEnv
-from robotrl.envs.wrappers import EnvWrapper
+from robotrl.envs.wrappers import EnvWrapper, unwrapped
 from robotrl.workflows.shown import as_shown
 
 # By default another thread may keep the interpreter for 5 ms, half a period at 100 Hz.
@@ -69,7 +69,7 @@ def open_envs(
             )
 
         env = judged(build(), options)
-        env = for_training(env, options) if training else env
+        env = for_training(env, config) if training else env
         if envs > 1 and isinstance(env, ResetFreeEnv):
             raise UserError(f"resets={options.resets} is for one robot, not envs={envs}. Set envs=1.")
         if envs > 1 and (turns := turns_of(env)) and turns.alternates:
@@ -87,7 +87,9 @@ def open_envs(
         elif envs > 1 and isinstance(task, BuildsBatch):
             batch = task.build_batch(envs)
         elif envs > 1:
-            batch = SyncVectorEnv([env, *(build() for _ in range(envs - 1))])
+            batch = SyncVectorEnv(
+                [env, *(for_training(build(), config) if training else build() for _ in range(envs - 1))]
+            )
         bundle = stack.enter_context(with_base(EnvBundle(env, operator, config.origin(), batch), config))
         if env.interlock:
             stack.enter_context(punctual())
@@ -122,7 +124,14 @@ def _with_gaps(env: Env, gaps: Gaps) -> Env:
     return gapped
 
 
-def for_training(env: Env, options: Options) -> Env:
+def for_training(env: Env, config: Config) -> Env:
+    options = config.options
+    if options.reward_model and isinstance(inner := unwrapped(env), GoesOn):
+        from robotrl.rewards.live import reward_of
+
+        # The simulator's truth must not end an episode where a lab would have none.
+        if (found := reward_of(config)) and not found[0].note.shapes:
+            inner.ends_on_success = False
     return env if options.resets == "task" else ResetFreeEnv(env, curriculum=options.resets == "curriculum")
 
 

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -23,6 +23,7 @@ from robotrl.learning.learner import Learner
 from robotrl.learning.metrics import MetricsLog, start_wandb
 from robotrl.learning.replay_loader import ReplayLoader, open_demonstrations, rewards_only_success
 from robotrl.learning.run_folder import RunFolder
+from robotrl.rewards.live import LiveReward, reward_of
 from robotrl.storage.run_files import earlier_steps
 from robotrl.storage.store import EpisodeStore
 from robotrl.workflows import initial
@@ -60,7 +61,9 @@ def open_learner(
             first = initial.read_init(options.init, run.path, spec) if options.init and reads_init else None
             log_readings(spec)
             device = choose_device(options.device)
-            agent, progress = _agent(config, run, spec, device, demos, actor_budget)
+            reward = LiveReward(config, *found, spec, device) if (found := reward_of(config)) else None
+            replaced = bool(options.preferences or (reward and not reward.shapes))
+            agent, progress = _agent(config, run, spec, device, demos, actor_budget, replaced)
             settings = SettingsLog(config, run, progress.agent, origin, stored)
             kept = earlier_steps(options.init) if options.init and progress.finetune == "rlpd" else None
             earlier = loading.enter_context(EpisodeStore(kept)) if kept else None
@@ -74,6 +77,8 @@ def open_learner(
                 agent.sampling,
                 earlier,
                 device,
+                reward,
+                agent.discount,
             )
             resources.enter_context(closing(replay))
         if first and progress.from_clone and not resumed:
@@ -84,7 +89,11 @@ def open_learner(
                 f"{options.demos} has steps with no reward. Give it rewards with `robotrl reward "
                 "label` and set demos_reward=NAME, or use agent=bc."
             )
-        if demos and not (options.online or replay.largest_reward) and config.agent_settings().NEEDS_REWARDS:
+        if (
+            demos
+            and not (options.online or replay.largest_reward or replaced)
+            and config.agent_settings().NEEDS_REWARDS
+        ):
             log.warning(
                 f"warning: no reward in {options.demos} differs from 0, so no action is better than another. "
                 "Give it rewards with `robotrl reward label` and set demos_reward=NAME, or use agent=bc."
@@ -92,6 +101,9 @@ def open_learner(
         if not stored:  # without its settings, a new store would be taken for a recording
             settings.write_config()
         store = resources.enter_context(EpisodeStore.for_writing(run.path, spec, origin, durable=durable))
+        if reward:
+            others = [other.folder for other in (demos, earlier) if other]
+            resources.enter_context(closing(reward)).start(run.path, others, waits=not durable)
         if store.id in progress.observed:  # a repair can leave it shorter
             progress.observed[store.id] = min(progress.observed[store.id], store.record_count())
         # Steps from before a restart earn no updates again. Only what is left of a warm-up's burst is owed,
@@ -123,6 +135,10 @@ def open_learner(
         yield learner
 
 
+def live_reward(learner: Learner) -> LiveReward | None:
+    return cast(LiveReward | None, learner.replay.learned)
+
+
 def pretraining_line(learner: Learner) -> ProgressLine:
     total = learner.schedule.pretrain_updates
     return ProgressLine(lambda: f"{learner.updates}/{total} updates", total)
@@ -135,10 +151,13 @@ def _agent(
     device: torch.device,
     demos: EpisodeStore | None,
     actor_budget: float | None,
+    reward_replaced: bool,
 ) -> tuple[Agent, Progress]:
     """As the run's checkpoint or its `init` left it, or else new."""
     options = config.options
-    as_stored = not (options.rlif or options.curriculum or options.demos_reward or spec.goal_reward)
+    as_stored = not (
+        reward_replaced or options.rlif or options.curriculum or options.demos_reward or spec.goal_reward
+    )
     sparse = bool(demos and as_stored and not options.init and rewards_only_success(demos))
     explores = options.reward == "explore"
     after_play = not explores and options.finetune.method != "jsrl" and was_play(options.init)
@@ -147,6 +166,10 @@ def _agent(
         raise UserError(
             f"reward=explore needs a world model, which agent={config.name('agent')} lacks. "
             "Use agent=tdmpc2 or agent=dreamer."
+        )
+    if options.preferences and not settings.LEARNS_FROM_PREFERENCES:
+        raise UserError(
+            f"agent={config.name('agent')} needs a reward. Use agent=iql, or reward_model= for preferences=."
         )
     if spec.has_base and options.online and not settings.LEARNS_ON_A_BASE:
         raise UserError(f"agent={config.name('agent')} cannot learn on top of a base. Use agent=rlpd.")
@@ -158,7 +181,16 @@ def _agent(
     compiled = should_compile(options, settings.update_ratio, spec.action_repeat)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(options.seed)
-        setup = Setup(spec, options.seed, device, compiled, bool(options.demos), explores, after_play)
+        setup = Setup(
+            spec,
+            options.seed,
+            device,
+            compiled,
+            bool(options.demos),
+            explores,
+            after_play,
+            bool(options.preferences),
+        )
         agent: Agent = settings.build(setup)
     progress = Progress.starting(options, {"name": config.name("agent"), **to_values(settings)})
     if run.checkpoint.exists():

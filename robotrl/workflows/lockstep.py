@@ -29,7 +29,7 @@ from robotrl.workflows.acting import make_actor
 from robotrl.workflows.console import console_input_for, open_console
 from robotrl.workflows.env_bundle import EnvBundle
 from robotrl.workflows.evaluator import Evaluator, evaluation_envs
-from robotrl.workflows.learning import PRETRAINING, open_learner, pretraining_line
+from robotrl.workflows.learning import PRETRAINING, live_reward, open_learner, pretraining_line
 from robotrl.workflows.planning import time_limit_s
 
 DEFAULT_STEPS = 10_000
@@ -133,7 +133,16 @@ def _take_turns(
 
     console = console_input_for(options, bundle)
     stack.enter_context(
-        open_console(options, "train", bundle.env.spec, stats, console, link=link, store=store)
+        open_console(
+            options,
+            "train",
+            bundle.env.spec,
+            stats,
+            console,
+            link=link,
+            store=store,
+            reward=live_reward(learner),
+        )
     )
     if (policy := learner.agent.policy).plans:
         if learner.agent.compiled and options.planning_ms is None:

@@ -27,11 +27,12 @@ from robotrl.learning.run_folder import RunFolder
 from robotrl.link import wire
 from robotrl.link.server import SILENT_S, News, Server
 from robotrl.policies.folder import find_policy, read_description
+from robotrl.rewards.live import reward_of
 from robotrl.storage.progress_text import progress_text
 from robotrl.storage.records import seal_label
 from robotrl.storage.store import EpisodeStore
 from robotrl.workflows.console import open_console
-from robotrl.workflows.learning import PRETRAINING, open_learner, pretraining_line
+from robotrl.workflows.learning import PRETRAINING, live_reward, open_learner, pretraining_line
 from robotrl.workflows.trained_limits import require_not_loosened
 
 PUBLISH_INTERVAL_S = 0.5
@@ -45,6 +46,7 @@ def serve_actors(config: Config, server: Server, run: RunFolder, stop: Stop) -> 
     # What can be checked without a task is checked before an actor is started.
     choose_device(options.device)
     require_present(config)
+    reward_of(config)
     if options.demos:
         open_demonstrations(options.demos).close()
     with torch_threads(options.threads), without_waiting(), ExitStack() as stack:
@@ -53,7 +55,16 @@ def serve_actors(config: Config, server: Server, run: RunFolder, stop: Stop) -> 
             return {"steps": 0, "updates": 0}
         console, store, link = ConsoleInput(may_steer=False), learner.store, partial(_link, learner, server)
         console.on_close = partial(_store_labels, learner, console)
-        page = open_console(options, "learner", store.spec, learner.stats, console, link=link, store=store)
+        page = open_console(
+            options,
+            "learner",
+            store.spec,
+            learner.stats,
+            console,
+            link=link,
+            store=store,
+            reward=live_reward(learner),
+        )
         with page, _serving(server) as failures:
             _train(learner, server, console, options, stop, failures)
             console.close()

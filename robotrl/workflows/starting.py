@@ -12,6 +12,7 @@ from robotrl.config.settings import parse_value, to_values
 from robotrl.config.stored import is_run, read_stored, run_holding, run_of
 from robotrl.core import registry
 from robotrl.core.errors import UserError
+from robotrl.storage.answers import IN_A_RUN
 from robotrl.storage.store import EpisodeStore
 
 
@@ -102,6 +103,8 @@ def _inherited(config: Config) -> dict[str, Any]:
     stored = read_stored(run) if (run := run_holding(options.init)) else {}
     if weights := stored.get("agent", {}).get("encoder_weights"):
         base["agent"] = {**base["agent"], "encoder_weights": weights}
+    if run and to_values(stored.get("reward_model")):
+        base["reward_model"] = str(run / IN_A_RUN)
     if options.finetune.method == "rlpd" and "demos" not in config.given:
         demos = progress.demos and stored.get("demos", progress.demos)
         base |= {"demos": demos, "demos_reward": progress.demos_reward}

@@ -58,7 +58,7 @@ def train(
     require_present(config, acts=True)
     origin = {"task": adapted.settings(), "robot": None, **judge_origin(config.options.classifier)}
     with with_base(
-        EnvBundle(for_training(judged(adapted, config.options), config.options), None, origin), config
+        EnvBundle(for_training(judged(adapted, config.options), config), None, origin), config
     ) as bundle:
         return _train_online(config, bundle)
 

@@ -25,7 +25,8 @@ from robotrl.nn.encoders.keypoints import KeypointEncoder
 from robotrl.nn.encoders.resnet import Resnet18
 from robotrl.nn.encoders.vision import EncoderArchitecture
 from robotrl.policies.folder import pack_policy, read_policy
-from robotrl.rewards.classifier import Classifier, Rule, looking_at
+from robotrl.rewards.classifier import Classifier, Rule
+from robotrl.rewards.network import looking_at
 from support.agents import SPEC
 from support.commands import refusal, succeed
 from support.exports import STRICT, built, lively_policy, untraced

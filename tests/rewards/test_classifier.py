@@ -10,9 +10,10 @@ import torch
 
 import robotrl
 from robotrl.nn.encoders.vision import EncoderArchitecture
-from robotrl.rewards.classifier import Classifier, Rule, looking_at, read_classifier
+from robotrl.rewards.classifier import Classifier, Rule, read_classifier
 from robotrl.rewards.examples import FAILURE, IN_DOUBT, SUCCESS, Example, gather, split
 from robotrl.rewards.fitting import choose_rule, errors
+from robotrl.rewards.network import looking_at
 from robotrl.storage.inspection import store_stats
 from robotrl.storage.records import Step, seal_label
 from robotrl.storage.store import EpisodeStore

@@ -75,8 +75,9 @@ class Dreamer(Agent):
             for parts in (recurrent, heads)
         )
         self.behaviour_optimiser = LaProp(nn.ModuleList([policy.actor, self.value]), *rates)
+        self.discount = default_discount(setup.spec) if settings.discount is None else settings.discount
         self.hyper = HyperParams(
-            discount=default_discount(setup.spec) if settings.discount is None else settings.discount,
+            discount=self.discount,
             reconstruction=settings.reconstruction_weight,
             soft_force_n=settings.soft_force_n or 0,
             entropy=settings.entropy_weight,

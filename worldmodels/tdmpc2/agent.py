@@ -48,6 +48,7 @@ class Tdmpc2(Agent):
         super().__init__(setup)
         self.settings, self.rng = settings, UpdateRng(setup.seed, setup.device)
         self.policy = Tdmpc2Policy(setup.spec, architecture_of(settings, Tdmpc2Architecture))
+        self.discount = self.policy.discount
         clones = settings.modem.clone_updates if settings.modem.enabled and setup.has_demonstrations else 0
         self.schedule = Schedule(settings.update_ratio, settings.warmup_steps, clones, settings.warmup_steps)
 

@@ -77,10 +77,10 @@ class Tdmpc2Policy(Policy):
     def __init__(self, spec: TaskSpec, architecture: Tdmpc2Architecture) -> None:
         super().__init__(spec, architecture)
         given = architecture.discount
-        discount = default_discount(spec, spans=5, most=0.995) if given is None else given
+        self.discount = default_discount(spec, spans=5, most=0.995) if given is None else given
         self.model = (EnsembleModel if architecture.ensemble else WorldModel)(spec, architecture)
         self.hyper = HyperParams(
-            discount=discount,
+            discount=self.discount,
             temperature=architecture.temperature,
             min_std=architecture.min_std,
             penalty=architecture.uncertainty_penalty,

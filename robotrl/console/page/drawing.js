@@ -11,6 +11,16 @@ function show(id, value, format = String) {
   if ($(id).textContent !== text) $(id).textContent = text;
 }
 
+function valueList(values) {
+  const list = element("dl", "", "values");
+  for (const [name, numbers] of Object.entries(values)) {
+    const line = element("dd");
+    line.append(...numbers.map((number) => element("span", number?.toFixed(3) ?? "–")));
+    list.append(element("dt", name), line);
+  }
+  return list;
+}
+
 // Fills `holder` with a canvas for each camera. Gives a function that cuts the server's strip into them.
 function cameraViews(holder) {
   const canvases = task.cameras.map(({ name, width, height }) => {

@@ -37,6 +37,10 @@ function listEpisodes() {
     const [words, tone] = outcome(episode);
     const verdict = Object.assign(element("td"), { title: episode.detail });
     verdict.append(element("span", words, `pill ${tone}`));
+    if (episode.suspect && !episode.labelled) {
+      const title = "It scores high, and looks unlike any success. Watch it, and veto or grant it.";
+      verdict.append(" ", Object.assign(element("span", "suspect", "pill warm"), { title }));
+    }
     const cells = [
       episode.steps,
       episode.intervened ? percent(episode.intervened / episode.steps) : "–",
@@ -48,8 +52,10 @@ function listEpisodes() {
   const [last, shown] = [episodes.at(-1), chosenEpisode()];
   const kept = Boolean(shown) && shown.reason !== "discarded";
   $("veto-last").disabled = !last?.success || last.reason === "discarded";
-  $("veto").disabled = !kept || !shown.success;
-  $("grant").disabled = !kept || Boolean(shown.success);
+  // A learned reward may have paid for an episode that is no success, and a grant vouches for one that is.
+  const open = kept && task.learned_reward && !shown.labelled;
+  $("veto").disabled = !kept || !(shown.success || open);
+  $("grant").disabled = !kept || Boolean(shown.success && !open);
   $("drop").disabled = !shown;
   show("drop", shown && !kept ? "Restore" : "Discard");
   if (shown) show("player-title", nameOf(shown));

@@ -10,16 +10,6 @@ show("command", task.command);
 $("recording").hidden = task.goal === null;
 $("scores").hidden = task.goal !== null;
 
-function showValues(values) {
-  const list = element("dl", "", "values");
-  for (const [name, numbers] of Object.entries(values)) {
-    const line = element("dd");
-    line.append(...numbers.map((number) => element("span", number.toFixed(3))));
-    list.append(element("dt", name), line);
-  }
-  $("cameras").replaceChildren(list);
-}
-
 function showStatus(text, tone) {
   show("status", text[0].toUpperCase() + text.slice(1));
   $("status").className = `status ${tone}`;
@@ -76,7 +66,7 @@ function showState(state) {
   if (task.goal === null) showSuccess(figures, state.success_interval);
   else showRecorded(figures);
   showFocus(state);
-  if (!task.cameras.length) showValues(state.values);
+  if (!task.cameras.length) $("cameras").replaceChildren(valueList(state.values));
 
   const [probabilities, forces, bands] = [0, 1, 2].map((part) => state.trace.map((step) => step[part]));
   show("probability", probabilities.at(-1), percent);
@@ -100,6 +90,7 @@ while (true) {
     const state = await ask(`state?revision=${listed}`);
     if (state.episodes) showEpisodes(state.episodes);
     showState(state);
+    if (state.comparing) await showQuestion(state.comparing);
     [listed, over] = [state.figures.revision, Boolean(state.farewell)];
     if (task.cameras.length && state.seen_at !== pictured) paintLive(await ask("picture"));
     pictured = state.seen_at;

@@ -14,4 +14,4 @@ agent:
   actor_interval: 1
   hidden: [128, 128]
   shift_pixels: 1
-steps: 9000
+steps: 7000

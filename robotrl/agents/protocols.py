@@ -44,6 +44,8 @@ class RunContext:
     explores: bool = False
     after_play: bool = False
     compares: bool = False
+    # A learned score is the reward, so a success pays at each step, and not once.
+    learned_reward: bool = False
 
 
 class Agent(nn.Module):

@@ -70,6 +70,9 @@ FROM_A_BASE = {
 CRITIC_WARMUP_ON_A_BASE = 2000
 # Such an action spans a joint's whole range, and not one step.
 BOUND_ON_POSITIONS = 0.04
+# A score that pays at each step makes values this much larger than one success does. What is weighed against
+# them grows as much, or the arm would rush.
+SCORE_OVER_SUCCESS, _AGAINST_VALUES = 10.0, ("cloning_weight", "force_weight")
 # The only values of these that categorical actions take.
 FOR_CHOICES = {
     "exploration": "gaussian",
@@ -228,6 +231,10 @@ class RlpdSettings(OffPolicySettings):
             if spec.cameras and position:
                 values |= FROM_CAMERAS | {"predict_goal": position}
                 values |= CAMERAS_ON_A_CPU if context.device.type == "cpu" else {}
+            if context.learned_reward:
+                values |= {
+                    key: SCORE_OVER_SUCCESS * values.get(key, vars(self)[key]) for key in _AGAINST_VALUES
+                }
         if spec.has_base:
             values |= self._on_a_base(context, values.get("pretrain_updates", self.pretrain_updates))
         if self.ibrl or (spec.has_base and self.base_method == "ibrl"):

@@ -37,7 +37,11 @@ class Course:
         self.passed += int(_NEIGHBOURS[np.linalg.norm(near - position_m, axis=1).argmin()])
 
     def distance_m(self, position_m: Array) -> float:
-        return float(np.linalg.norm(self.checkpoints[self.passed % len(self.checkpoints)] - position_m))
+        """From the line that was shown."""
+        corners = self.checkpoints.take(self.passed + np.arange(-1, 2), axis=0, mode="wrap")
+        legs, offsets = np.diff(corners, axis=0), position_m - corners[:-1]
+        along = ((offsets * legs).sum(1) / ((legs * legs).sum(1) + 1e-12)).clip(0, 1)
+        return float(np.linalg.norm(offsets - along[:, None] * legs, axis=1).min())
 
     def bearing_rad(self, state: RoverState, ahead: int = _AHEAD) -> float:
         """Of the next checkpoint, from the car's nose. Left is positive."""

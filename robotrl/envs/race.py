@@ -48,6 +48,8 @@ class RaceSettings:
     crash_m_per_s2: Positive = 10.0
     # The car is stuck after this many seconds without a new checkpoint, or longer while the guard slows it.
     stuck_s: Positive = 3.0
+    # A step this far from the line that was shown, in metres, costs as much as top speed earns.
+    margin_m: Positive = 0.4
     # Further than this from its course, in metres, the car stops and needs a person.
     off_course_m: Positive = 1.5
 
@@ -127,12 +129,14 @@ class RaceEnv:
             )
         else:
             stuck, speed, lapped = False, float(state.velocity_m_per_s[0]), self._closes_loop(before)
+        # That line is known to be clear. Without this cost, a quick car learns to graze the walls.
+        astray = min(1.0, course.distance_m(state.position_m) / settings.margin_m) ** 2 if course else 0.0
         self._needs_recovery = crashed or stuck
         # Where a lap began is not observed, so its end only truncates.
         over = lapped or stuck or bool(state.fault) or self._steps >= settings.episode_steps
         return StepResult(
             self._observation(),
-            reward=-FAILURE_COST if crashed or stuck else speed / self.rover.top_speed_m_per_s,
+            reward=-FAILURE_COST if crashed or stuck else speed / self.rover.top_speed_m_per_s - astray,
             terminated=crashed,
             truncated=over and not crashed,
             success=lapped and not (crashed or state.fault),

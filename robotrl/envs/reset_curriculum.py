@@ -13,7 +13,7 @@ from robotrl.core.specs import Array
 
 Cell = tuple[int, ...]
 # Cells of the way to the goal that a success adds to the next try, and that a failure takes from it.
-_HARDER, _EASIER = 4, 2
+_HARDER, _EASIER = 5, 3
 # After this many failures in a row, the place is no start to learn from.
 _TRIES = 2
 # A goal lies this many tolerances past a known place, or it would count as reached before anything new is.
@@ -21,6 +21,13 @@ _BEYOND = 3
 # An episode is given up after this many steps that bring it to no further cell.
 _PATIENCE = 15
 _MAX_CELLS = 100_000
+
+
+def _followed(onward: dict[Cell, Cell], first: Cell) -> list[Cell]:
+    way = [first]
+    while onward.get(way[-1], way[-1]) != way[-1]:
+        way.append(onward[way[-1]])
+    return way
 
 
 class PlainTurns:
@@ -48,7 +55,8 @@ class ResetCurriculum:
         self._at_goal: Cell | None = None
         # How many cells before the goal a try starts.
         self._distance = _HARDER
-        self._forward, self._failures = False, 0
+        self._tried_from: int | None = None  # how many cells before it the running try began
+        self._failures = 0
         self._passed, self._idle_steps = set[Cell](), 0
 
     @property
@@ -63,7 +71,8 @@ class ResetCurriculum:
         self._passed.add(cell)
         self._places.setdefault(cell, place)
         if came_from is not None:
-            self._came_from[cell][self._cell(came_from)] = None
+            # With no resets, every move must be one that can be undone.
+            self._came_from[cell][self._cell(came_from)] = self._came_from[self._cell(came_from)][cell] = None
         if self._at_goal is None and np.linalg.norm(place - self._goal) <= self._tolerance:
             self._at_goal = cell
 
@@ -72,16 +81,16 @@ class ResetCurriculum:
         self._passed, self._idle_steps = set(), 0
         if self._at_goal is None:
             return self._frontier(place, rng)
-        way = self._way_back(self._at_goal)
-        if self._forward:
-            self._distance = int(np.clip(self._distance + (_HARDER if arrived else -_EASIER), 2, len(way)))
+        onward = self._ways_to(self._at_goal)
+        way = _followed(onward, self._cell(self._start))
+        if self._tried_from is not None:
+            self._distance = max(_EASIER, self._tried_from + (_HARDER if arrived else -_EASIER))
             self._failures = 0 if arrived else self._failures + 1
-        at_goal = np.linalg.norm(place - self._goal) <= self._tolerance
-        self._forward = not at_goal and self._failures < _TRIES
-        if self._forward:
+        if np.linalg.norm(place - self._goal) > self._tolerance and self._failures < _TRIES:
+            self._tried_from = len(_followed(onward, self._cell(place)))
             return self._goal
-        self._failures = 0
-        return self._places[way[self._distance]] if self._distance < len(way) - 1 else self._start
+        self._tried_from, self._failures = None, 0
+        return self._places[way[-self._distance]] if self._distance < len(way) else self._start
 
     def _frontier(self, place: Array, rng: np.random.Generator) -> Array:
         """Just beyond a place where it has seldom been."""
@@ -94,18 +103,15 @@ class ResetCurriculum:
         goal: Array = self._places[cells[rng.choice(len(cells), p=weights / weights.sum())]] + beyond
         return goal
 
-    def _way_back(self, last: Cell) -> list[Cell]:
-        """The fewest cells by which it has come from the start, last first."""
-        first, leads_to, waiting = self._cell(self._start), {last: last}, deque([last])
-        while waiting and first not in leads_to:
+    def _ways_to(self, last: Cell) -> dict[Cell, Cell]:
+        """For each cell, the next on the shortest way that has been taken from it to `last`."""
+        onward, waiting = {last: last}, deque([last])
+        while waiting:
             for earlier in self._came_from[cell := waiting.popleft()]:
-                if earlier not in leads_to and earlier in self._places:
-                    leads_to[earlier] = cell
+                if earlier not in onward and earlier in self._places:
+                    onward[earlier] = cell
                     waiting.append(earlier)
-        way = [first if first in leads_to else last]
-        while way[-1] != last:
-            way.append(leads_to[way[-1]])
-        return way[::-1]
+        return onward
 
     def _cell(self, place: Array) -> Cell:
         return tuple(np.floor(place / self._tolerance).astype(int).tolist())

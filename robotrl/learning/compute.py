@@ -24,6 +24,7 @@ def sized_agent(
     *,
     actor_budget: float | None = None,
     after_play: bool = False,
+    learned_reward: bool = False,
     quiet: bool = False,
 ) -> Any:
     """The agent's settings, with its defaults for this run under those that were given or stored."""
@@ -40,6 +41,7 @@ def sized_agent(
         explores,
         after_play,
         bool(options.preferences),
+        learned_reward,
     )
     chosen = {
         k: x for k, x in settings.defaults(context).items() if k not in given and x != getattr(settings, k)

@@ -161,7 +161,15 @@ def _agent(
     sparse = bool(demos and as_stored and not options.init and rewards_only_success(demos))
     explores = options.reward == "explore"
     after_play = not explores and options.finetune.method != "jsrl" and was_play(options.init)
-    settings = sized_agent(config, spec, device, sparse, actor_budget=actor_budget, after_play=after_play)
+    settings = sized_agent(
+        config,
+        spec,
+        device,
+        sparse,
+        actor_budget=actor_budget,
+        after_play=after_play,
+        learned_reward=reward_replaced,
+    )
     if explores and not settings.AT_PLAY:
         raise UserError(
             f"reward=explore needs a world model, which agent={config.name('agent')} lacks. "

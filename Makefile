@@ -50,7 +50,8 @@ quick-learning:
 	$(BIN)/python -m pytest --quiet -k "not traced and not camera" \
 		$(patsubst %,tests/agents/test_%.py,contract gentle losses normaliser parts td3) \
 		$(patsubst %,tests/worldmodels/test_%.py,dreamer losses mppi recorded_losses tdmpc2 windows) \
-		$(patsubst %,tests/learning/test_%.py,finetuning recipes replay_loader) tests/rewards
+		$(patsubst %,tests/learning/test_%.py,finetuning recipes replay_loader) \
+		$(patsubst %,tests/rewards/test_%.py,classifier labelling)
 
 quick-rest:
 	$(BIN)/python -m pytest --quiet $(addprefix tests/,config controllers datasets envs storage) \

@@ -64,11 +64,11 @@ class Ros2Rover:
 
 
 def _state(observation: Observation) -> RoverState:
-    position, (w, x, y, z), linear, angular = np.split(observation["odometry"].astype(float), [3, 7, 10])
+    position, forward, left, linear, angular = observation["odometry"].astype(float).reshape(5, 3)
     return RoverState(
         position[:2],
-        heading_rad=math.atan2(2 * (w * z + x * y), 1 - 2 * (y * y + z * z)),
-        tilt_rad=math.acos(np.clip(1 - 2 * (x * x + y * y), -1, 1)),
+        heading_rad=math.atan2(forward[1], forward[0]),
+        tilt_rad=math.acos(np.clip(np.cross(forward, left)[2], -1, 1)),
         velocity_m_per_s=linear[:2],
         yaw_rate_rad_per_s=float(angular[2]),
         picture=observation.get("front"),

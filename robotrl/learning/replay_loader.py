@@ -63,7 +63,7 @@ class ReplayLoader:
         """`observed` is kept at each store's last record that was given to `observe`.
 
         An `earlier` run's steps count as old online ones, which no agent imitates. `discount` is the
-        agent's, for a `learned` reward that shapes.
+        agent's, for a `learned` reward.
         """
         self._observe, self._observed, self._signals = observe, observed, sampling.signals
         self._curriculum, self._rlif, settings = options.curriculum, options.rlif, options.replay
@@ -167,8 +167,10 @@ class ReplayLoader:
 
     def sample(self, sampling: Sampling, rng: np.random.Generator, behind: int = 1) -> Batch:
         chain: list[transforms.Transform] = [transforms.rlif] if self._rlif else []
-        if self._replaces_reward:
-            chain.append(transforms.learned_reward)
+        if self._comparisons:
+            chain.append(transforms.without_reward)
+        elif self._replaces_reward:
+            chain.append(partial(transforms.learned_reward, self._discount))
         if self._curriculum:
             shares = [ramp.share(self.stats.env_steps) for ramp in self._curriculum.values()]
             chain.append(partial(transforms.weigh_terms, shares))

@@ -29,19 +29,27 @@ def rlif(batch: Batch, steps: StepTable, slots: Array) -> Batch:
     )
 
 
-def learned_reward(batch: Batch, steps: StepTable, slots: Array) -> Batch:
+def learned_reward(discount: float, batch: Batch, steps: StepTable, slots: Array) -> Batch:
     """Each step earns the score of where it leads, and the task's own reward is never seen.
 
-    A success does not terminate, as that would give it away and cut its rewards short. Any other ending
-    does, and earns 0, which is the least that going on could earn.
+    An episode that ends in a success stays there for good, or ending would forfeit its scores. Any other
+    termination earns 0, which is the least that going on could earn.
     """
-    failed = steps.terminated.take(slots) * (steps.rewards.take(slots) <= 0)
-    counts = steps.has_step(slots) & ~steps.vetoed.take(slots)
-    rewards = steps.scores.take(steps.next.take(slots)) * counts * (1 - failed)
-    extras = {name: x * 0 if name == SUCCESS_REWARD else x for name, x in batch.extras.items()}
+    following, terminated = steps.next.take(slots), steps.terminated.take(slots) > 0
+    failed = terminated & (steps.rewards.take(slots) <= 0)
+    absorbed = terminated & ~failed & ~steps.has_step(following)
+    counts = steps.has_step(slots) & ~steps.vetoed.take(slots) & ~failed
+    rewards = steps.scores.take(following) * counts * np.where(absorbed, 1 / max(1 - discount, 1e-3), 1)
     return batch._replace(
-        rewards=torch.from_numpy(rewards), terminated=torch.from_numpy(failed), extras=extras
+        rewards=torch.from_numpy(rewards.astype(np.float32)),
+        terminated=torch.from_numpy((failed | absorbed).astype(np.float32)),
+        extras={name: x * 0 if name == SUCCESS_REWARD else x for name, x in batch.extras.items()},
     )
+
+
+def without_reward(batch: Batch, steps: StepTable, slots: Array) -> Batch:
+    """For learning from preferences alone. Nothing terminates, as that would give a success away."""
+    return batch._replace(rewards=batch.rewards * 0, terminated=batch.terminated * 0)
 
 
 def shape_reward(discount: float, size: float, batch: Batch, steps: StepTable, slots: Array) -> Batch:

@@ -17,7 +17,7 @@ FRAMES, PAIRS, VETOED_FRAMES = 48, 8, 8
 # In deviations. With less, the reward tells examples from the robot's own successes by details such as speed.
 INPUT_NOISE = 0.3
 # The weight of "the robot's other steps are no success". It keeps what nobody vouched for from paying.
-REST_WEIGHT = {"examples": 1.0, "progress": 0.3, "preferences": 0.1, "description": 0.1}
+REST_WEIGHT = {"examples": 1.0, "progress": 0.1, "preferences": 0.1, "description": 0.1}
 # The logit of a preference for a clip that scores 1 throughout, over one that scores 0.
 SHARPNESS = 8.0
 # The share of answers that are taken to be random.

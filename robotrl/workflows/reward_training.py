@@ -68,8 +68,8 @@ def train_reward(request: Request) -> dict[str, Any]:
         server_url(asking.server)
         named.remember("server", asking.server)
     with ExitStack() as stack:
-        stack.enter_context(lock_folder(out, "pass another --out"))
         _refuse_other_files(out)
+        stack.enter_context(lock_folder(out, "pass another --out"))
         paths = [Path(source).expanduser() for source in request.sources]
         media = [[] if EpisodeStore.exists(path) or asking else media_in(path) for path in paths]
         archive = _archive([path for path, files in zip(paths, media, strict=True) if not files], stack)
@@ -255,6 +255,8 @@ def _person(
 
 def _refuse_other_files(out: Path) -> None:
     """Only what an earlier `reward train --by` wrote may be replaced."""
+    if not out.is_dir():
+        return
     if (out.parent / "versions.json").exists() and out.name == IN_A_RUN:
         raise UserError(f"{out} is a run's own reward. Pass another --out.")
     if (

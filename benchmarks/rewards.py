@@ -15,7 +15,7 @@ from commands import command, kept, logged, robotrl, train
 
 WAYS = {"examples": ("--by", "examples"), "preferences": ("--by", "preferences", "--scripted")}
 LAB, REACH = ("experiment=pick_cube_lab",), ("task=reach", "task.episode_steps=50")
-PROGRESS_TASKS = ("assembly", "stick-pull")
+PROGRESS_TASKS = ("door-open", "button-press")
 _SIDE = ("task.pixels=true", "task.cameras.side.size=[64,64]", "task.cameras.wrist.size=[64,64]")
 DESCRIBED = {
     "pick_cube": (("experiment=pick_cube_lab", *_SIDE), "a robot gripper holds a cube up in the air"),
@@ -82,6 +82,7 @@ def offline(way: str, seed: int, folder: Path) -> dict:
 
 
 def progress(task: str, shaped: bool, seed: int, folder: Path) -> dict:
+    """The agent never sees the demonstrations, as if they were videos."""
     words, demos = ("task=metaworld", f"task.id={task}", f"seed={seed}"), folder / "demos"
     robotrl("record", "--teleop", "scripted", "--episodes", 5, "--out", demos, *words)
     if shaped:
@@ -90,15 +91,8 @@ def progress(task: str, shaped: bool, seed: int, folder: Path) -> dict:
         folder / ("shaped" if shaped else "sparse"),
         [f"reward_model={folder / 'progress'}"] * shaped,
     )
-    train(
-        run,
-        *words,
-        f"demos={demos}",
-        *reward,
-        "steps=24000",
-        "evaluation.interval=2000",
-        "evaluation.episodes=20",
-    )
+    examined = "evaluation.interval=3000", "evaluation.episodes=20"
+    train(run, *words, *reward, "agent.update_ratio=1", "steps=30000", *examined)
     return {"curve": curve(run)}
 
 

@@ -25,10 +25,12 @@ from robotrl.replay.frames import Frames, frame_bytes
 from robotrl.replay.hindsight import Hindsight
 from robotrl.storage.outcome import Outcome
 from robotrl.storage.records import Codec, DamagedRecord, Event, Start, Step
-from robotrl.storage.run_stats import RunStats
+from robotrl.storage.run_stats import RECENT_EPISODES, RunStats
 from robotrl.storage.store import EpisodeStore, Row, relabelled
 
 _OBSERVE_ROWS, _SCORED_ROWS = 4096, 128
+# Among the recent episodes. From this many, progress is a potential alone.
+_ENOUGH_SUCCESSES = RECENT_EPISODES // 2
 
 
 def open_demonstrations(folder: str) -> EpisodeStore:
@@ -177,7 +179,10 @@ class ReplayLoader:
         if not self._replaces_reward and (replacement := self.spikes.rewards.replacement()):
             chain.append(partial(transforms.replace_spikes, *replacement))
         if self.learned and self.learned.shapes:
-            chain.append(partial(transforms.shape_reward, self._discount, self.largest_reward or 1.0))
+            size, successes = self.largest_reward or 1.0, sum(o.autonomous_success for o in self.stats.recent)
+            judged = any(outcome.success is not None for outcome in self.stats.recent)
+            bonus = judged * max(0.0, 1 - successes / _ENOUGH_SUCCESSES)
+            chain.append(partial(transforms.shape_reward, self._discount, size, bonus))
         if sampling.skip_hesitation:
             chain.append(transforms.skip_hesitation)
         if sampling.reward_spread:

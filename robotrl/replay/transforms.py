@@ -52,13 +52,23 @@ def without_reward(batch: Batch, steps: StepTable, slots: Array) -> Batch:
     return batch._replace(rewards=batch.rewards * 0, terminated=batch.terminated * 0)
 
 
-def shape_reward(discount: float, size: float, batch: Batch, steps: StepTable, slots: Array) -> Batch:
-    """r + gamma P(s') - P(s), with P = 0 after an ending, keeps the best policy (Ng et al. 1999)."""
-    scale = np.float32(size) * (steps.has_step(slots) & ~steps.vetoed.take(slots))
+def shape_reward(
+    discount: float, size: float, bonus: float, batch: Batch, steps: StepTable, slots: Array
+) -> Batch:
+    """r + gamma P(s') - P(s), with P = 0 after an ending, keeps the best policy (Ng et al. 1999).
+
+    A critic soon learns to cancel that, and is then led nowhere until a first success. So for as long as
+    there is a `bonus`, a step also earns that share of (1 - gamma) P(s'), and a success 1.
+    """
+    scale, ended = (
+        np.float32(size) * (steps.has_step(slots) & ~steps.vetoed.take(slots)),
+        steps.terminated.take(slots),
+    )
     before = scale * steps.scores.take(slots)
-    after = scale * steps.scores.take(steps.next.take(slots)) * (1 - steps.terminated.take(slots))
+    after = scale * steps.scores.take(steps.next.take(slots)) * (1 - ended)
+    lead = (1 - discount) * after + scale * ended * (steps.rewards.take(slots) > 0)
     return batch._replace(
-        rewards=batch.rewards + torch.from_numpy(discount * after - before),
+        rewards=batch.rewards + torch.from_numpy(discount * after - before + bonus * lead),
         extras=batch.extras | {POTENTIAL: torch.from_numpy(before[:, 0].copy())},
     )
 

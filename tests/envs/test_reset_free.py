@@ -59,8 +59,8 @@ def test_after_one_failure_it_tries_again_from_there_and_after_two_it_goes_back(
         if last.success and first["achieved_goal"][1] < 1
     )
     ((back, _),) = episodes(env, round_the_wall, 1)
-    idle = [is_forward(first) for first, _ in episodes(env, lambda seen: np.zeros(2), 3)]
-    assert [is_forward(back), *idle] == [False, True, True, False]
+    strays = [is_forward(first) for first, _ in episodes(env, lambda seen: np.array([1.0, 0]), 3)]
+    assert [is_forward(back), *strays] == [False, True, True, False]
 
 
 def test_a_scene_in_which_nothing_moves_gets_a_manual_reset():

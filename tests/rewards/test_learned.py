@@ -175,17 +175,20 @@ def test_replay_sees_only_scores_and_follows_a_veto_and_a_new_fit(examples, lamp
         assert found[brighter.tobytes()] < 0.2 and found[lamp_picture(0.8).tobytes()] > 0.7
 
 
-def test_shaping_changes_a_return_only_by_where_it_starts(lamps, tmp_path):
+def test_once_the_policy_succeeds_shaping_changes_a_return_only_by_where_it_starts(lamps, tmp_path):
     succeed("reward", "train", lamps, "--by", "progress", "--out", tmp_path / "reward", *QUICK)
     with EpisodeStore(lamps) as data:
         spec = data.spec
     config = compose([*TINY, f"reward_model={tmp_path / 'reward'}", "agent.discount=0.9"])
     with RunFolder(tmp_path / "run") as run, open_learner(config, run, spec, {}) as learner:
-        learner.store.append(episode(b"a", [lamp_picture(x) for x in (0.3, 0.5, 0.2, 0.8)], won=True))
-        learner.ingest()
-        batch = learner.replay.sample(Sampling(32, window=3), np.random.default_rng(0))
-    returns = (batch.rewards.numpy() * 0.9 ** np.arange(3)).sum(1) + batch.extras["potential"].numpy()
-    assert returns == pytest.approx(7 * 0.9 ** (batch.valid.sum(1).numpy() - 1), abs=1e-4)
+        gains = []
+        for number in range(10):
+            learner.store.append(episode(bytes([number]), map(lamp_picture, (0.3, 0.5, 0.2, 0.8)), won=True))
+            learner.ingest()
+            batch = learner.replay.sample(Sampling(32, window=3), np.random.default_rng(0))
+            returns = (batch.rewards.numpy() * 0.9 ** np.arange(3)).sum(1) + batch.extras["potential"].numpy()
+            gains.append(returns - 7 * 0.9 ** (batch.valid.sum(1).numpy() - 1))
+    assert gains[0].min() > 1 and gains[-1] == pytest.approx(0, abs=1e-4)
     assert batch.extras["potential"].std() > 0.1
 
 

@@ -10,9 +10,12 @@ import pytest
 
 import robotrl
 from robotrl.rewards.classifier import read_classifier
+from robotrl.rewards.frames import Frames
+from robotrl.rewards.model import read_reward
+from robotrl.storage.answers import preferences, read_answers
 from robotrl.storage.records import unseal
 from robotrl.storage.spool import Spool
-from support.commands import succeed
+from support.commands import TINY, succeed
 from support.stamps import SPEC, stamped
 
 
@@ -68,6 +71,17 @@ def test_a_classifier_and_a_veto_read_as_they_did(tmp_path):
     assert (episode.end_reason, episode.rewards.sum()) == ("vetoed", 0)
     classifier, frames = read_classifier(KINDS / "classifier"), episode.observations["view"]
     assert classifier.probability({"view": frames[0]}) < 0.5 < classifier.probability({"view": frames[-1]})
+
+
+def test_a_learned_reward_scores_as_it_did_and_a_run_fits_it_again(tmp_path):
+    reward = shutil.copytree(KINDS.with_name("reward1"), tmp_path / "reward")
+    model, expected = read_reward(reward), json.loads((reward / "expected.json").read_text())
+    frames = Frames(np.array(expected["vectors"], np.float32), {})
+    assert model.scores(frames) == pytest.approx(expected["scores"], abs=1e-5)
+    assert list(preferences(read_answers(reward)).values()) == expected["preferences"]
+    words = "task=reach", "task.episode_steps=6", "steps=14", "refit.interval=12", "refit.updates=1"
+    succeed("train", *words, *TINY, f"reward_model={reward}", f"run={tmp_path / 'run'}")
+    assert read_reward(tmp_path / "run/reward").note.fitted_at == 12
 
 
 def test_the_spool_still_holds_its_steps(expected):

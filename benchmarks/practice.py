@@ -1,6 +1,7 @@
 """Practice with no resets: the racing car, and the reset curriculum against plain turns.
 
-    python benchmarks/practice.py kidney hairpin curriculum turns --seeds 100 101
+    python benchmarks/practice.py kidney hairpin
+    python benchmarks/practice.py curriculum turns --seeds 100 101 102 103
 
 A result that exists is kept: delete it, and its folder under --runs, to measure again.
 """

@@ -1,6 +1,7 @@
 """Learning from learned rewards, judged by the simulator's truth. Preferences are scripted.
 
-    python benchmarks/rewards.py lab reach offline progress description
+    python benchmarks/rewards.py reach offline progress description
+    python benchmarks/rewards.py lab --seeds 102 103
 
 A result that exists is kept: delete it, and its folder under --runs, to measure again.
 """
@@ -53,10 +54,11 @@ def online(task: tuple[str, ...], way: str, seed: int, folder: Path) -> dict:
     """The lab's agent clones the demonstrations too. On `reach` it gets nothing but the reward."""
     data, minutes = recordings(task, seed, folder)
     reward, run = folder / way, folder / f"{way}-run"
-    check = fitted(reward, *data, *WAYS[way], "--seed", seed)
-    given = (f"demos={data[0]}", "teleop=null") if task == LAB else ()
+    check = fitted(reward, *data, *WAYS[way], "--seed", seed) if way in WAYS else {}
+    given = [f"demos={data[0]}", "teleop=null"] if task == LAB else []
+    given += [f"reward_model={reward}"] if check else []
     examined = "evaluation.interval=4000", "evaluation.episodes=50"
-    train(run, *task, *given, f"reward_model={reward}", "steps=4000", f"seed={seed}", *examined)
+    train(run, *task, *given, "steps=4000", f"seed={seed}", *examined)
     answers = (
         json.loads(path.read_text())["answers"] if (path := run / "reward/answers.json").exists() else []
     )
@@ -108,7 +110,8 @@ def cases(part: str, seed: int, runs: Path) -> dict:
 
     if part in ("lab", "reach"):
         return {
-            way: partial(online, LAB if part == "lab" else REACH, way, seed, folder(part)) for way in WAYS
+            way: partial(online, LAB if part == "lab" else REACH, way, seed, folder(part))
+            for way in (*WAYS, *["task"] * (part == "reach"))
         }
     if part == "offline":
         return {way: partial(offline, way, seed, folder("lab")) for way in ("task", "model", "ipl")}
@@ -124,7 +127,7 @@ def cases(part: str, seed: int, runs: Path) -> dict:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="+", choices=["lab", "reach", "offline", "progress", "description"])
-    parser.add_argument("--seeds", type=int, nargs="+", default=[100])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[102])
     parser.add_argument("--runs", type=Path, default=Path("runs/benchmarks"))
     arguments = parser.parse_args()
     for part in arguments.parts:

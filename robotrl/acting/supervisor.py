@@ -90,7 +90,6 @@ class MotionSupervisor:
                 if self.console_input and self._interlock:
                     self.console_input.waiting = "the robot is moving to its start"
                 return not self.stop.is_set()
-            # A wait for the learner needs nobody at the robot.
             if cause := given.fault or (None if waiting else blocked):
                 blocked_s += _POLL_S
                 if blocked_s > UNATTENDED_PATIENCE_S:
@@ -217,7 +216,8 @@ class MotionSupervisor:
         self.stop.wait(_POLL_S)
 
     def _obstacle(self) -> str | None:
-        return (self.console_input.blocked() if self.console_input else None) or self._sink.blocked()
+        self.unattended.note_hold_up(unkept := self._sink.blocked())
+        return (self.console_input.blocked() if self.console_input else None) or unkept
 
     def _show(self, text: str | None) -> None:
         self._reminder.update(text)

@@ -1,19 +1,19 @@
 """A run that is left alone: its limits, and the command that calls a person."""
 
-import shlex
-import shutil
+import math
 import subprocess
 import sys
 import time
 
 from robotrl.config.schema import AloneSettings
-from robotrl.core.errors import UserError
 from robotrl.core.logging import count, log
 from robotrl.core.signals import Stop
 from robotrl.storage.run_stats import RunStats
 
 # How long a command that ends waits for a call to get through.
 _CALL_S = 30.0
+# A learner may be restarting or pretraining, so only a longer wait for it needs a person.
+LEARNER_PATIENCE_S = 120.0
 
 
 class Unattended:
@@ -21,9 +21,10 @@ class Unattended:
         """A real robot's minutes are the wall's, and a simulator's are robot minutes."""
         self._settings, self._stats, self._real, self._began = settings, stats, real, time.monotonic()
         self.stops = 0
-        self._command = _command(settings.call) if settings.call else []
+        self._command = settings.command()
         self._calls: list[subprocess.Popen[bytes]] = []
         self._called_for: str | None = None
+        self._held_up_at: float | None = None
         self.reached: str | None = None
 
     def at_limit(self) -> bool:
@@ -35,6 +36,14 @@ class Unattended:
         if not self.reached and settings.stops is not None and self.stops >= settings.stops:
             self.reached = f"the run has reached its limit of {count(settings.stops, 'stop')}"
         return self.reached is not None
+
+    def note_hold_up(self, why: str | None) -> None:
+        """Why steps cannot be kept just now, if so."""
+        self._held_up_at = self._held_up_at or time.monotonic() if why else None
+        if self._held_up_at and time.monotonic() - self._held_up_at > LEARNER_PATIENCE_S:
+            self._held_up_at = math.inf
+            self.need_person(f"the robot has been standing still: {why}")
+            self.need_person(None)
 
     def need_person(self, why: str | None) -> None:
         """Calls once for each cause, until None says that the robot moves again. The robot must be held."""
@@ -69,13 +78,3 @@ class Unattended:
                     f"warning: alone.call is still running after {_CALL_S:g} s, as process {call.pid}"
                 )
         self.need_person(None)
-
-
-def _command(text: str) -> list[str]:
-    try:
-        words = shlex.split(text)
-    except ValueError as error:
-        raise UserError(f"alone.call cannot be read: {error}. Quote it as for a shell.") from None
-    if not (words and shutil.which(words[0])):
-        raise UserError(f"alone.call={text} starts with no program that can be run. Give its whole path.")
-    return words

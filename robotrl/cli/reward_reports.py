@@ -44,7 +44,10 @@ def describe_reward(report: dict[str, Any]) -> str:
         lines += [*(line.format(**report) for line in templates), *_worst_frames(report)]
     if report.get("ok") is False:
         return "\n".join(
-            [*lines, "refused: that is no better than chance. Add episodes or answers, and fit it again"]
+            [
+                *lines,
+                "refused: that is not clearly better than chance. Add episodes or answers, and try again",
+            ]
         )
     return "\n".join([*lines, f"use it with reward_model={report['reward']}"])
 

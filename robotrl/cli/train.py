@@ -39,4 +39,5 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
 
     result = train_with(settings)
     log.info(f"saved {result.path}")
-    return {"run": str(result.path), "steps": result.steps, "updates": result.updates}
+    limit = {"limit": result.limit} if result.limit else {}
+    return {"run": str(result.path), "steps": result.steps, "updates": result.updates, **limit}

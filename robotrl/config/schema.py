@@ -2,6 +2,7 @@
 
 import math
 import shlex
+import shutil
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
@@ -108,6 +109,17 @@ class AloneSettings:
     stops: PositiveCount | None = None
     # A command to run when a person is needed. The reason is added as its last argument.
     call: str | None = None
+
+    def command(self) -> list[str]:
+        try:
+            words = shlex.split(self.call or "")
+        except ValueError as error:
+            raise UserError(f"alone.call cannot be read: {error}. Quote it as for a shell.") from None
+        if self.call and not (words and shutil.which(words[0])):
+            raise UserError(
+                f"alone.call={self.call} starts with no program that can be run. Give its whole path."
+            )
+        return words
 
 
 @dataclass(frozen=True)
@@ -306,6 +318,7 @@ class Config:
                 "the stored settings would run a command that you have not named on this host. Add "
                 f"alone.call=null or, if you trust it, {shlex.quote(f'alone.call={call}')}."
             )
+        self.options.alone.command()
 
     def task_settings(self) -> Any:
         """To build the task with, so it refuses a stored module that the user never named."""

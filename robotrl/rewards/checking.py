@@ -33,7 +33,9 @@ def judged(trajectories: Sequence[Trajectory]) -> tuple[list[Trajectory], list[T
     return [t for t, _ in episodes if len(t.successes)], [t for t, o in episodes if o.success is False]
 
 
-def check_reward(model: RewardModel, trajectories: Sequence[Trajectory], folder: Path) -> dict[str, Any]:
+def check_reward(
+    model: RewardModel, trajectories: Sequence[Trajectory], folder: Path, *, keeps_refusal: bool = True
+) -> dict[str, Any]:
     """Ranks episodes by the score of their last frame. The result is kept in the reward's `folder`."""
     unseen = [t for t in trajectories if t.outcome and t.outcome.episode.hex() not in model.note.fitted]
     successes, failures = judged(unseen)
@@ -61,21 +63,20 @@ def check_reward(model: RewardModel, trajectories: Sequence[Trajectory], folder:
         "worst_frames": [mistake.values() for mistake in mistakes],
         "picture": str(folder / PICTURE) if model.spec.cameras else None,
     }
+    if not (report["ok"] or keeps_refusal):
+        return report | {"picture": None}
     write_atomically(folder / FILE_NAME, msgspec.json.format(msgspec.json.encode(report)) + b"\n")
     if model.spec.cameras:
         draw_mistakes(mistakes, float(np.median(won) + np.median(lost)) / 2, folder / PICTURE)
     return report
 
 
-def require_not_refused(model: RewardModel, folder: Path) -> None:
+def is_refused(model: RewardModel, folder: Path) -> bool:
     with suppress(OSError, msgspec.DecodeError):
-        if msgspec.json.decode((folder / FILE_NAME).read_bytes(), type=_Verdict) == _Verdict(
+        return msgspec.json.decode((folder / FILE_NAME).read_bytes(), type=_Verdict) == _Verdict(
             model.note.id, False
-        ):
-            raise UserError(
-                f"{folder} did no better than chance in its check, so it is not worth robot time. Fit it "
-                "again on more episodes or answers, or run `robotrl reward check` on more episodes."
-            )
+        )
+    return False
 
 
 def _example(trajectory: Trajectory) -> Example:

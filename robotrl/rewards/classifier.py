@@ -79,6 +79,10 @@ class Classifier(FrameNetwork):
 def read_classifier(folder: str | Path) -> Classifier:
     path = Path(folder).expanduser()
     path = path if path.is_file() else path / FILE_NAME
+    if not path.is_file() and path.with_name("reward.safetensors").is_file():
+        raise UserError(
+            f"{folder} holds a learned reward. Give it to `train` or a learner as reward_model=DIR."
+        )
     if not path.is_file():
         raise UserError(f"{folder} holds no classifier. Name the --out of `robotrl reward train`.")
     weights, values = read_tensors(path, "classifier", FORMAT, _CURE)

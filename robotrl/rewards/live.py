@@ -12,16 +12,19 @@ import torch
 
 from robotrl.config import named
 from robotrl.config.schema import Config
+from robotrl.config.settings import to_values
+from robotrl.config.stored import read_stored
 from robotrl.core.errors import UserError
-from robotrl.core.logging import log
+from robotrl.core.logging import count, log
 from robotrl.core.signals import Stop, current_stop
 from robotrl.core.specs import Array, TaskSpec
 from robotrl.rewards import evidence
-from robotrl.rewards.checking import require_not_refused
+from robotrl.rewards.checking import is_refused
 from robotrl.rewards.evidence import gather_evidence, read_evidence
 from robotrl.rewards.frames import Archive, Frames, Trajectory
 from robotrl.rewards.losses import fit_reward
 from robotrl.rewards.model import FILE_NAME, Asking, RewardModel, read_reward
+from robotrl.rewards.network import ANY_TASK
 from robotrl.rewards.questions import Questions, choose_pairs
 from robotrl.rewards.suspects import Suspects
 from robotrl.rewards.teachers import ModelTeacher, answer_by_script
@@ -39,7 +42,10 @@ def reward_of(config: Config) -> tuple[RewardModel, Path] | None:
     given, run = config.options.reward_model, Path(config.options.run or "").expanduser()
     if config.options.run and (run / "checkpoint.safetensors").exists():
         own = read_reward(run / IN_A_RUN) if (run / IN_A_RUN / FILE_NAME).exists() else None
-        renamed = own and given and "reward_model" in config.explicit
+        stored = to_values(read_stored(run).get("reward_model")) if own else None
+        renamed = (
+            "reward_model" in config.explicit and given and str(Path(given).expanduser().resolve()) != stored
+        )
         if bool(own) != bool(given) or (own and renamed and read_reward(str(given)).note.id != own.note.id):
             raise UserError(
                 f"{run} was trained with {'another' if own else 'no'} reward_model, which cannot change on "
@@ -49,7 +55,11 @@ def reward_of(config: Config) -> tuple[RewardModel, Path] | None:
     if not given:
         return None
     model, folder = read_reward(given), Path(given).expanduser()
-    require_not_refused(model, folder)
+    if is_refused(model, folder):
+        raise UserError(
+            f"{given} was not clearly better than chance in its check, so it is not worth robot time. Fit it "
+            "again on more episodes or answers, or run `robotrl reward check` on more episodes."
+        )
     return model, folder
 
 
@@ -59,7 +69,13 @@ class LiveReward:
     ) -> None:
         """Checks, and writes nothing."""
         if misfit := model.misfit(spec):
-            raise UserError(f"{source} was fitted on another task than this one: {misfit}. Fit another.")
+            sizes = [
+                c.shape
+                for c in spec.cameras
+                if model.spec.name == ANY_TASK and c.key == model.spec.cameras[0].key
+            ]
+            cure = f"Fit it again with --size {sizes[0][0]}x{sizes[0][1]}." if sizes else "Fit another."
+            raise UserError(f"{source} was fitted on another task than this one: {misfit}. {cure}")
         self._options, self._model, self._source = config.options, model.to(device), source
         self._evidence, self._codec = read_evidence(source, model.spec), Codec(spec)
         self._asking = _admitted(config, model.note.asking)
@@ -120,6 +136,7 @@ class LiveReward:
         model.note.fitted_at = stats.decisions
         model.write(self._folder)
         self._suspects = Suspects(model, whole.successes)
+        log.info(f"fitted the reward again, with {count(len(trajectories), 'episode')} of this run")
         return True
 
     def close(self) -> None:
@@ -147,8 +164,8 @@ class LiveReward:
             return
         settings, waiting = self._options.refit, self.questions.waiting if self.questions else []
         asked = [*(answer.pair for answer in self._log.answers), *waiting]
-        count = min(settings.pairs - len(waiting), settings.max_pairs - len(set(map(frozenset, asked))))
-        pairs = choose_pairs(self._model, trajectories, count, asked, rng)
+        wanted = min(settings.pairs - len(waiting), settings.max_pairs - len(set(map(frozenset, asked))))
+        pairs = choose_pairs(self._model, trajectories, wanted, asked, rng)
         if self.questions:
             self.questions.ask(pairs)
         elif self._teacher and self._waits:

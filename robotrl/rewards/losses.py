@@ -14,8 +14,8 @@ from robotrl.rewards.model import RewardModel
 from robotrl.rewards.network import drawn_views
 
 FRAMES, PAIRS, VETOED_FRAMES = 48, 8, 8
-# In deviations. With less, the reward tells examples from the robot's own successes by details such as speed.
-INPUT_NOISE = 0.3
+# In each input's deviations. It smooths what a few episodes say.
+INPUT_NOISE = {"examples": 0.03, "progress": 0.3, "preferences": 0.1, "description": 0.1}
 # The weight of "the robot's other steps are no success". It keeps what nobody vouched for from paying.
 REST_WEIGHT = {"examples": 1.0, "progress": 0.1, "preferences": 0.1, "description": 0.1}
 # The logit of a preference for a clip that scores 1 throughout, over one that scores 0.
@@ -46,6 +46,10 @@ def fit_reward(model: RewardModel, evidence: Evidence, updates: int, rng: np.ran
     groups = evidence.shown, evidence.rest, evidence.vetoed, evidence.compared
     frames, firsts = Frames.joined(model.spec, groups), np.cumsum([0, *map(len, groups)])[:-1]
     model.normaliser.observe(frames.vectors)
+    blur = INPUT_NOISE[model.note.by]
+    if model.note.by == "examples":
+        # Where examples vary, as in speed, a difference from the robot's own successes must not count.
+        blur = blur + model.normaliser.of_array(evidence.shown.vectors).std(0) / 2
     images = {key: model.views(x) for key, x in frames.images.items()}
     optimiser = torch.optim.AdamW(model.parameters(), LEARNING_RATE, weight_decay=WEIGHT_DECAY, fused=True)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, updates)
@@ -63,7 +67,7 @@ def fit_reward(model: RewardModel, evidence: Evidence, updates: int, rng: np.ran
         parts = shown, draw(len(evidence.rest), FRAMES), draw(len(evidence.vetoed), VETOED_FRAMES), compared
         rows = np.concatenate([first + part for first, part in zip(firsts, parts, strict=True)])
         vectors = torch.from_numpy(frames.vectors[rows])
-        noise = torch.from_numpy(INPUT_NOISE * rng.standard_normal(vectors.shape))
+        noise = torch.from_numpy(blur * rng.standard_normal(vectors.shape))
         batch = {key: drawn_views(views, rows, rng) for key, views in images.items()}
         logits = model(vectors, batch, noise).split(list(map(len, parts)), dim=1)
         losses = (

@@ -16,7 +16,7 @@ from robotrl.policies.tensor_files import all_finite, pack_tensors, read_tensors
 from robotrl.rewards import classifier
 from robotrl.rewards.frames import Frames
 from robotrl.rewards.network import CHUNK, FrameNetwork
-from robotrl.storage.answers import Labeller
+from robotrl.storage.answers import IN_A_RUN, Answer, Labeller, read_answers
 
 FORMAT, FILE_NAME = 1, "reward.safetensors"
 MEMBERS = 3
@@ -32,6 +32,10 @@ class Asking(msgspec.Struct, frozen=True):
     description: str = ""
     model: str = ""
     server: str | None = None
+
+    def gave(self, answer: Answer) -> bool:
+        """A person's answers and a script's go together. Each model's, to each sentence, stay apart."""
+        return (answer.model, answer.description) == (self.model, self.description)
 
 
 class Note(msgspec.Struct):
@@ -89,8 +93,13 @@ def read_reward(folder: str | Path) -> RewardModel:
             f"{folder} holds a success classifier. Use it with classifier=DIR. Its report.json has its check."
         )
     if not path.is_file():
+        cure = "Name the --out of `robotrl reward train --by WAY`."
+        if (path.parent / IN_A_RUN / FILE_NAME).is_file():
+            cure = f"A run's own is {Path(folder) / IN_A_RUN}."
+        elif answers := read_answers(path.parent):
+            cure = f"It has {len(answers)} answers, so finish it with the same `robotrl reward train`."
         raise UserError(
-            f"{folder} holds no learned reward. Name the --out of `robotrl reward train --by WAY`."
+            f"{folder} {'holds no learned reward' if path.parent.exists() else 'does not exist'}. {cure}"
         )
     weights, values = read_tensors(path, "reward", FORMAT, CURE)
     try:

@@ -49,7 +49,7 @@ class ModelTeacher:
     def answer(self, pairs: Sequence[Pair], stop: Stop) -> None:
         """It first finishes the pairs that an earlier start left half asked."""
         asking = self._asking
-        done = {answer.pair for answer in self._log.answers if answer.description == asking.description}
+        done = {answer.pair for answer in self._log.answers if asking.gave(answer)}
         halves = [
             (b, a) for a, b in sorted(done) if (b, a) not in done and all(map(self._archive.holds, (a, b)))
         ]

@@ -73,6 +73,8 @@ class ServerJudge:
             text, trouble, wait_s = self._post(body)
             if text is not None:
                 chosen = re.findall(r"answer\W*(?:image\W*)?([012])\b|^\W*([012])\W*$", text, re.I | re.M)
+                if not chosen:
+                    log.warning(f"warning: this reply names no image, and counts as unsure: {text[:200]!r}")
                 return {"1": 1.0, "2": 0.0}.get("".join(chosen[-1]) if chosen else "", 0.5)
             if attempt < TRIES:
                 wait_s = min(LONGEST_WAIT_S, max(wait_s, FIRST_WAIT_S * 2 ** (attempt - 1)))

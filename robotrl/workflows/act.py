@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack
 from functools import partial
+from typing import Any
 
 from robotrl.acting.recorder import Identity
 from robotrl.acting.seeds import Seeds
@@ -27,7 +28,7 @@ def act_for_learner(
     *,
     accept_store: bool,
     enable_motion: bool,
-) -> dict[str, float]:
+) -> dict[str, Any]:
     """`folder` is the spool's."""
     options, steps = config.options, config.options.steps
     with (
@@ -79,4 +80,5 @@ def act_for_learner(
             "late_steps": stats.late_steps,
             "unsent_steps": spool.pending_steps,
             **stats.planning,
+            **({"limit": limit} if (limit := actor.supervisor.unattended.reached) else {}),
         }

@@ -38,7 +38,7 @@ def act_through_board(
     *,
     accept_store: bool,
     enable_motion: bool,
-) -> dict[str, float]:
+) -> dict[str, Any]:
     options, settings = config.options, config.robot_settings()
     if (
         config.name("teleop")

@@ -42,6 +42,8 @@ class Run:
     path: Path
     steps: int
     updates: int
+    # The limit of `alone` that ended it, if one did.
+    limit: str | None = None
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -62,9 +64,10 @@ def train_in_lockstep(config: Config, source: EnvBundle | EpisodeStore) -> Run:
         learner = stack.enter_context(open_learner(config, run, spec, source.origin, durable=False))
         stats, stop = learner.stats, stack.enter_context(stop_on_signals())
         evaluator = Evaluator(evaluation, options, learner, stop)
+        limit = None
         if isinstance(source, EnvBundle):
             try:
-                _take_turns(config, source, steps, learner, evaluator, stop, stack)
+                limit = _take_turns(config, source, steps, learner, evaluator, stop, stack)
             except BaseFailed:
                 learner.finish()
                 log.info(f"stopped and saved. The same command resumes {run.path}.")
@@ -77,10 +80,12 @@ def train_in_lockstep(config: Config, source: EnvBundle | EpisodeStore) -> Run:
         if stop.is_set() and (done < steps or learner.pretraining):
             log.info(f"stopped and saved. The same command resumes {run.path}.")
             raise KeyboardInterrupt
-        if 0 < stats.decisions <= (warmup := learner.schedule.warmup_steps) and not learner.updates:
+        if 0 < stats.decisions <= (warmup := learner.schedule.warmup_steps) and not (
+            learner.updates or limit
+        ):
             steps = warmup * spec.action_repeat
             log.warning(f"warning: nothing was learned. Updates start after {steps:,} steps, so raise steps.")
-        return Run(run.path, stats.env_steps, learner.updates)
+        return Run(run.path, stats.env_steps, learner.updates, limit)
 
 
 def default_run(config: Config, spec: TaskSpec) -> str:
@@ -113,8 +118,8 @@ def _take_turns(
     evaluator: Evaluator,
     stop: Stop,
     stack: ExitStack,
-) -> None:
-    """The console goes on `stack`, so that it stays open until the run is saved."""
+) -> str | None:
+    """Gives the limit that ended it. The console goes on `stack`, to stay open until the run is saved."""
     options, stats, store = config.options, learner.stats, learner.store
 
     def link() -> Link:
@@ -171,3 +176,4 @@ def _take_turns(
     stack.callback(actor.supervisor.unattended.close)
     actor.run(steps - stats.env_steps)
     line.finish()
+    return actor.supervisor.unattended.reached

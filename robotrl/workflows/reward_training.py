@@ -14,6 +14,7 @@ from robotrl.acting.console_input import ConsoleInput
 from robotrl.compile.cpu import torch_threads
 from robotrl.config import named
 from robotrl.config.schema import Options
+from robotrl.config.stored import is_run
 from robotrl.core.errors import UserError
 from robotrl.core.files import lock_folder
 from robotrl.core.logging import log
@@ -26,13 +27,12 @@ from robotrl.rewards.evidence import Evidence, gather_evidence
 from robotrl.rewards.examples import MAX_BYTES
 from robotrl.rewards.frames import Archive, Trajectory
 from robotrl.rewards.losses import fit_reward
-from robotrl.rewards.media import camera_alone, media_in, read_media
+from robotrl.rewards.media import PICTURES, VIDEOS, camera_alone, media_in, read_media
 from robotrl.rewards.model import Asking, Note, RewardModel, Way, read_reward
 from robotrl.rewards.network import chosen_inputs
 from robotrl.rewards.questions import Questions, choose_pairs
 from robotrl.rewards.teachers import ModelTeacher, answer_by_script
 from robotrl.rewards.vlm_server import server_url
-from robotrl.storage import answers as stored_answers
 from robotrl.storage.answers import IN_A_RUN, Answer, AnswerLog, Pair, read_answers
 from robotrl.storage.inspection import store_stats
 from robotrl.storage.run_stats import RunStats
@@ -68,10 +68,15 @@ def train_reward(request: Request) -> dict[str, Any]:
         server_url(asking.server)
         named.remember("server", asking.server)
     with ExitStack() as stack:
-        _refuse_other_files(out)
+        replaces = _earlier_reward(out, request.by)
         stack.enter_context(lock_folder(out, "pass another --out"))
         paths = [Path(source).expanduser() for source in request.sources]
         media = [[] if EpisodeStore.exists(path) or asking else media_in(path) for path in paths]
+        for path, files in zip(paths, media, strict=True):
+            if path.exists() and not (files or asking or EpisodeStore.exists(path)):
+                raise UserError(
+                    f"{path} holds no episodes, and no file of these types: {' '.join(PICTURES + VIDEOS)}."
+                )
         archive = _archive([path for path, files in zip(paths, media, strict=True) if not files], stack)
         model = _new_model(request, archive)
         if not model.trunk:  # so small a network only loses by more threads, and badly on a busy machine
@@ -84,7 +89,7 @@ def train_reward(request: Request) -> dict[str, Any]:
         earlier = [answer for path in paths for answer in read_answers(path / IN_A_RUN)]
 
         def answers() -> list[Answer]:
-            return [a for a in (*earlier, *own.answers) if asking and a.description == asking.description]
+            return [a for a in (*earlier, *own.answers) if asking and asking.gave(a)]
 
         def fit() -> Evidence:
             evidence = gather_evidence(model, fitting, answers(), archive, rng, trusts_task=True)
@@ -98,8 +103,6 @@ def train_reward(request: Request) -> dict[str, Any]:
         _require_enough(request.by, evidence := fit())
         model.note.fitted = {t.outcome.episode.hex() for t in fitting if t.outcome}
         model.note.fitted |= {clip.episode for answer in answers() for clip in answer.pair}
-        evidence.write(out)
-        model.write(out)
         report: dict[str, Any] = {"reward": str(out), "by": request.by, "fitted_on": len(fitting)}
         if asking:
             report |= {
@@ -108,10 +111,18 @@ def train_reward(request: Request) -> dict[str, Any]:
                 "usable_pairs": len(evidence.preferences),
             }
         unseen = [t for t in held_out if t.outcome and t.outcome.episode.hex() not in model.note.fitted]
-        for name in (checking.FILE_NAME, checking.PICTURE):
+        if min(map(len, checking.judged(unseen))) >= checking.LEAST:
+            report |= checking.check_reward(model, unseen, out, keeps_refusal=not replaces)
+        if replaces and report.get("ok") is False:
+            log.info(f"the earlier reward in {out} stays as it is")
+            return report
+        for name in () if "ok" in report else (checking.FILE_NAME, checking.PICTURE):
             (out / name).unlink(missing_ok=True)
-        checkable = min(map(len, checking.judged(unseen))) >= checking.LEAST
-        return report | (checking.check_reward(model, unseen, out) if checkable else {})
+        evidence.write(out)
+        model.write(out)
+        if replaces:
+            log.info(f"this replaces the earlier reward in {out}")
+        return report
 
 
 def check_stored_reward(folder: Path, sources: Sequence[str]) -> dict[str, Any]:
@@ -170,6 +181,11 @@ def _split(
 
 
 def _require_enough(by: Way, evidence: Evidence) -> None:
+    if by == "description" and not len(evidence.preferences):
+        raise UserError(
+            "the model was unsure of every pair, or chose the same position in both orders, so there is "
+            "nothing to fit. Try another --model or --description."
+        )
     if by in ("preferences", "description"):
         if not (evidence.preferences != 0.5).any():
             raise UserError(
@@ -227,20 +243,22 @@ def _teacher(
         teacher = ModelTeacher(request.asking, model.spec, archive, own)
         yield lambda pairs: teacher.answer(pairs, stop)
     else:
-        with _person(archive.stores[0].spec, Questions(own, archive), request.console_port, stop) as ask:
+        with _person(
+            archive.stores[0].spec, Questions(own, archive), request.console_port, request.pairs, stop
+        ) as ask:
             yield ask
 
 
 @contextmanager
 def _person(
-    spec: TaskSpec, questions: Questions, port: int | None, stop: Stop
+    spec: TaskSpec, questions: Questions, port: int | None, total: int, stop: Stop
 ) -> Iterator[Callable[[list[Pair]], None]]:
     console = ConsoleInput(may_steer=False)
     options = Options(console=True, console_port=port)
 
     def ask(pairs: list[Pair]) -> None:
         questions.ask(pairs)
-        console.waiting = "waiting for your answers"
+        console.waiting = f"waiting for your answers, {total} in all"
         while questions.waiting and not stop.wait(0.05):
             pass
         console.waiting = "fitting the reward, to choose the next pairs"
@@ -253,19 +271,18 @@ def _person(
             console.farewell = f"{questions.answered} answers are saved"
 
 
-def _refuse_other_files(out: Path) -> None:
-    """Only what an earlier `reward train --by` wrote may be replaced."""
+def _earlier_reward(out: Path, by: Way) -> bool:
+    """Whether it holds a usable one. Only a reward of the same way may be replaced."""
     if not out.is_dir():
-        return
-    if (out.parent / "versions.json").exists() and out.name == IN_A_RUN:
-        raise UserError(f"{out} is a run's own reward. Pass another --out.")
-    if (
-        (out / reward_model.FILE_NAME).exists()
-        or read_answers(out)
-        or (out / stored_answers.FILE_NAME).exists()
-    ):
-        return
-    if others := [
-        path.name for path in out.iterdir() if not path.name.startswith((".", "evidence.", "frozen-"))
-    ]:
+        return False
+    if is_run(out) or (out.name == IN_A_RUN and is_run(out.parent)):
+        raise UserError(f"{out} is a run, or a run's own reward. Pass a new folder as --out.")
+    if (out / reward_model.FILE_NAME).exists():
+        if (earlier := read_reward(out)).note.by != by:
+            raise UserError(f"{out} holds a reward by {earlier.note.by}. Pass a new folder as --out.")
+        return not checking.is_refused(earlier, out)
+    own = (".", "evidence.safetensors", "frozen-")
+    others = [path.name for path in out.iterdir() if not path.name.startswith(own)]
+    if others and not read_answers(out):
         raise UserError(f"{out} holds {min(others)}, and is no learned reward. Pass a new folder as --out.")
+    return False

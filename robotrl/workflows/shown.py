@@ -14,7 +14,8 @@ def as_shown(config: Config) -> Config:
     task, demos = config.task_settings(), config.options.demos
     if not (isinstance(task, IsShown) and (wanted := task.needs_showing)):
         return config
-    name, cure = config.name("task"), "Record it with `robotrl record --episodes 1`, and add demos=DIR."
+    name = config.name("task")
+    cure = f"Run `robotrl record task={name} --teleop NAME --episodes 1 --out DIR`, and add demos=DIR."
     if not demos:
         raise UserError(f"task={name} must first be shown {wanted}. {cure}")
     with EpisodeStore(demos) as store:

@@ -5,8 +5,9 @@ from contextlib import closing
 
 import pytest
 
-from robotrl.acting import supervisor
+from robotrl.acting import supervisor, unattended
 from robotrl.acting.seeds import Seeds
+from robotrl.acting.sinks import DirectWriter
 from robotrl.config.schema import AloneSettings
 from robotrl.core.errors import UserError
 from robotrl.core.protocols import StepResult
@@ -65,13 +66,24 @@ def test_a_real_robots_minutes_pass_while_it_waits(call, tmp_path, monkeypatch):
     assert len(steps) == 3 and "bumped" in waits and "alone.minutes=0.03" in ends
 
 
+def test_a_long_wait_for_the_learner_calls_once(call, tmp_path, monkeypatch):
+    monkeypatch.setattr(unattended, "LEARNER_PATIENCE_S", 0.05)
+    sink, looks = DirectWriter(lambda records: None), iter(["no learner"] * 20)
+    sink.blocked = lambda: next(looks, None)
+    actor = actor_for(stamp_env(), None, sink, Seeds(0, "test"), alone=AloneSettings(call=call))
+    with closing(actor.supervisor.unattended):
+        actor.run(2)
+    assert (tmp_path / "calls").read_text() == "the robot has been standing still: no learner\n"
+
+
 def test_a_limit_saves_the_run_and_a_stored_call_runs_only_where_it_was_named(call, tmp_path, monkeypatch):
     run = f"run={tmp_path / 'run'}"
     assert "no program" in refusal(
         "train", *LAMP, *TINY, f"run={tmp_path / 'other'}", "alone.call=nothing-here"
     )
     assert result_of("train", *LAMP, *TINY, run, "alone.minutes=0.0245", f"alone.call={call}")["steps"] == 15
-    assert result_of("train", run)["steps"] == 30
+    assert "no program" in refusal("train", run, "alone.call=mistyped")
+    assert (result := result_of("train", run))["steps"] == 30 and "alone.minutes" in result["limit"]
     monkeypatch.setenv("ROBOTRL_HOME", str(tmp_path / "another host"))
     assert "alone.call=null" in refusal("train", run)
     succeed("train", run, "alone.call=null")

@@ -119,10 +119,21 @@ def test_a_check_counts_only_new_episodes_and_a_reward_at_chance_is_refused(exam
                 {"view": pictures}, [[0.0]], [index % 2], terminated=bool(index % 2), success=bool(index % 2)
             )
     checked = cli("reward", "check", reward, tmp_path / "muddled")
-    assert checked.status == 1 and "no better than chance" in checked.out and (reward / "check.png").exists()
-    assert "no better than chance" in refusal(
+    assert checked.status == 1 and "not clearly better" in checked.out and (reward / "check.png").exists()
+    assert "not clearly better" in refusal(
         "train", *LAMP, f"reward_model={reward}", f"run={tmp_path / 'run'}"
     )
+
+
+def test_a_good_reward_is_replaced_neither_by_a_refused_one_nor_by_another_way(examples, lamps, tmp_path):
+    reward = shutil.copytree(examples, tmp_path / "reward")
+    before = {path.name: path.read_bytes() for path in reward.iterdir()}
+    with robotrl.EpisodeWriter(tmp_path / "alike", like=lamps) as writer:
+        for won in (True, False) * 10:
+            writer.add({"view": [lamp_picture(0.3)] * 3}, [[0.0]] * 2, [0, won], terminated=won, success=won)
+    words = "reward", "train", tmp_path / "alike", "--out", reward, "--updates", 1, "--by"
+    assert cli(*words, "examples").status == 1 and "new folder" in refusal(*words, "progress")
+    assert {path.name: path.read_bytes() for path in reward.iterdir()} == before
 
 
 def test_a_run_fits_its_own_copy_again_and_resumes_without_the_original(examples, tmp_path):
@@ -132,7 +143,7 @@ def test_a_run_fits_its_own_copy_again_and_resumes_without_the_original(examples
     assert read_reward(tmp_path / "run/reward").note.fitted_at >= 30 > read_reward(reward).note.fitted_at
     assert "cannot change on resume" in refusal("train", run, "reward_model=null")
     shutil.rmtree(reward)
-    succeed("train", run, "steps=45")
+    succeed(*words, f"reward_model={reward}", "steps=45")
     succeed("data", "backup", tmp_path / "run", "--out", tmp_path / "copy")
     succeed("train", f"init={tmp_path / 'copy'}", f"run={tmp_path / 'next'}", "steps=2", "compile=false")
     assert read_reward(tmp_path / "next/reward").note.id == read_reward(examples).note.id

@@ -57,14 +57,16 @@ class ResetFreeEnv(EnvWrapper):
         assert self._chooser
         before, result = self._place, self.env.step(action)
         self._observation, self._steps = result.observation, self._steps + 1
-        if np.isfinite(self._place).all():
+        if sound := all(
+            np.isfinite(self._observation[e.key]).all() for e in self.spec.observations if e.must_be_finite
+        ):
             self._chooser.visit(self._place, before)
         self._idle_steps += 1
         if not self._reaches(self._rested_at):
             self._rested_at, self._idle_steps = self._place, 0
         own_goal = self._observation[DESIRED].ravel()
         failed = result.terminated and not self._reaches(own_goal)
-        if failed or result.fault or self._idle_steps >= IDLE_EPISODES * self._horizon:
+        if failed or result.fault or not sound or self._idle_steps >= IDLE_EPISODES * self._horizon:
             self.stuck = "the task cannot go on from here. Put the scene back to where it begins"
         self._arrived = self._reaches(self._goal) and not failed
         # Only the change, so that other terms of the reward stay.

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from robotrl.config.overrides import quoted
-from robotrl.config.schema import Config
+from robotrl.config.schema import AloneSettings, Config
 from robotrl.config.settings import to_values
 from robotrl.core.errors import UserError
 from robotrl.core.files import is_claimed
@@ -19,9 +19,20 @@ from robotrl.launch import on_ray
 from robotrl.launch.jobs import SETTINGS_VARIABLE, Job, LocalProcess, Started, end_all, failure, free_port
 from robotrl.link import keys
 from robotrl.link.address import Address
+from robotrl.workflows.shown import as_shown
 
 # The settings that are an actor's business. All the others are the learner's.
-ACTOR_KEYS = ("task", "robot", "teleop", "envs", "episode_steps", "planning_ms", "classifier", "spool_gb")
+ACTOR_KEYS = (
+    "task",
+    "robot",
+    "teleop",
+    "envs",
+    "episode_steps",
+    "planning_ms",
+    "classifier",
+    "spool_gb",
+    "resets",
+)
 _NODE_SPOOLS = "~/.cache/robotrl/spools"
 
 
@@ -29,6 +40,9 @@ def run_fleet(
     config: Config, learner_words: Sequence[str], actors: int, bind: str | None, ray: str | None, stop: Stop
 ) -> dict[str, Any]:
     """`config.options.run` is set."""
+    if config.options.alone != AloneSettings():
+        raise UserError("alone is for one robot, and a fleet has many. Give it steps=N in its place.")
+    config = as_shown(config)
     folder = Path(str(config.options.run)).expanduser()
     if is_claimed(folder):
         raise UserError(f"{folder} is in use by another robotrl process. Stop it, or set run=DIR.")

@@ -77,7 +77,9 @@ class LiveReward:
             cure = f"Fit it again with --size {sizes[0][0]}x{sizes[0][1]}." if sizes else "Fit another."
             raise UserError(f"{source} was fitted on another task than this one: {misfit}. {cure}")
         self._options, self._model, self._source = config.options, model.to(device), source
-        self._evidence, self._codec = read_evidence(source, model.spec), Codec(spec)
+        self._evidence, self._codec = read_evidence(source, model.spec), Codec(spec.without_base())
+        # A base policy's action comes last, and demonstrations are stored without it.
+        self._parts = len(spec.without_base().observations)
         self._asking = _admitted(config, model.note.asking)
         self.shapes, self._suspects = model.note.shapes, Suspects(model, self._evidence.successes)
         self.questions: Questions | None = None
@@ -112,7 +114,9 @@ class LiveReward:
 
     def scores(self, rows: Sequence[Row]) -> Array:
         seen = [
-            self._codec.unpack(row.event.observation) for row in rows if isinstance(row.event, Start | Step)
+            self._codec.unpack(row.event.observation[: self._parts])
+            for row in rows
+            if isinstance(row.event, Start | Step)
         ]
         frames = Frames.of(self._model.spec, seen)
         scores = self._model.scores(frames)

@@ -139,7 +139,7 @@ def _archive(folders: Sequence[Path], stack: ExitStack) -> Archive:
 def _new_model(request: Request, archive: Archive) -> RewardModel:
     stores = archive.stores
     spec = (
-        chosen_inputs(stores[0].spec, request.inputs)
+        chosen_inputs(stores[0].spec.without_base(), request.inputs)
         if stores
         else camera_alone(request.inputs, request.size)
     )

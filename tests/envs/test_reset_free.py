@@ -69,6 +69,13 @@ def test_a_scene_in_which_nothing_moves_gets_a_manual_reset():
     assert list(map(bool, stuck)) == [False] * (IDLE_EPISODES - 1) + [True, False] and env.reset_seconds == 30
 
 
+def test_a_reading_that_is_not_finite_gets_a_manual_reset():
+    env = practising(curriculum=True)
+    env.reset(0)
+    env.env._observe, sound = lambda: {key: x * np.nan for key, x in sound().items()}, env.env._observe
+    assert env.step(np.zeros(2)).truncated and env.stuck
+
+
 def test_only_training_does_without_resets(tmp_path):
     succeed("train", "experiment=maze", *TINY, "steps=40", f"run={tmp_path}", "agent.update_ratio=0.1")
     assert result_of("data", "info", tmp_path)["manual_resets"] == 0

@@ -213,6 +213,16 @@ def test_the_simulators_truth_ends_no_episode_of_training(tmp_path, monkeypatch)
     assert [len(e) for e in episodes] == [25, 25] and any(e.rewards.any() for e in episodes)
 
 
+def test_a_reward_is_fitted_again_on_top_of_a_base(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    task = "task=reach", "task.episode_steps=12", *TINY
+    succeed("record", "--teleop", "scripted", "--episodes", 2, "--out", "demos", "task=reach")
+    succeed("reward", "train", "demos", "--by", "progress", "--out", "reward", "--updates", 2)
+    succeed("train", *task, "steps=1", "run=base")
+    words = "base=base", "demos=demos", "reward_model=reward", "agent.pretrain_updates=1", "refit.updates=1"
+    assert "fitted the reward again" in succeed("train", *task, *words, "refit.interval=13", "steps=15").err
+
+
 def test_bad_input_names_its_cure_and_replaces_nothing(examples, lamps, tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     (tmp_path / "broken.mp4").write_text("no video")

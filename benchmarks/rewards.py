@@ -1,6 +1,7 @@
 """Learning from learned rewards, judged by the simulator's truth. Preferences are scripted.
 
-    python benchmarks/rewards.py reach offline progress description
+    python benchmarks/rewards.py reach offline description
+    python benchmarks/rewards.py progress --seeds 100
     python benchmarks/rewards.py lab --seeds 102 103
 
 A result that exists is kept: delete it, and its folder under --runs, to measure again.

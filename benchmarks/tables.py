@@ -199,6 +199,112 @@ def few_steps() -> Table:
 
 
 @table
+def hard_tasks() -> Table:
+    tasks = ["walker-run", "quadruped-walk", "finger-turn-hard", "reacher-hard"]
+    results = [runs(f"efficiency/hard-{task}-*") for task in tasks]
+    yield ["", *tasks, "score"]
+    score = mean(mean(values(task, "return_mean")) for task in results)
+    yield ["each seed", *(cell(task, "return_mean") for task in results), f"**{score:.0f}**"]
+    yield ["CPU minutes", *(cell(task, "cpu_minutes") for task in results), ""]
+
+
+def steps_to(results: list[Any], success: float) -> str:
+    reached = (next((steps for steps, rate in r["curve"] if rate >= success), None) for r in results)
+    return "; ".join("never" if steps is None else f"{steps:,}" for steps in reached)
+
+
+@table
+def learned_rewards() -> Table:
+    yield [
+        "task",
+        "reward",
+        "pairs",
+        "robot minutes",
+        "stops in training",
+        "success at the start",
+        "success",
+        "stops",
+    ]
+    for part, task, ways in (("lab", "pick_cube_lab", ()), ("reach", "reach", ("task",))):
+        for way in ("examples", "preferences", *ways):
+            results = runs(f"rewards/{part}-{way}-*")
+            minutes = (
+                r["training"]["robot_minutes"] + r["recording_minutes"] * (way != "task") for r in results
+            )
+            yield [
+                f"`{task}`",
+                "the task's" if way == "task" else way,
+                cell(results, "pairs"),
+                listed(minutes, TENTHS),
+                cell(results, "training/protective_stops"),
+                listed((result["curve"][0][1] for result in results), PERCENT),
+                cell(results, "evaluation/success_rate", PERCENT),
+                cell(results, "evaluation/protective_stops"),
+            ]
+
+
+@table
+def offline_rewards() -> Table:
+    ways = {
+        "task": "the task's reward",
+        "model": "a reward from the answers",
+        "ipl": "the answers alone (IPL)",
+    }
+    yield ["`iql` learns from", *ways.values()]
+    yield [
+        "success",
+        *(cell(runs(f"rewards/offline-{way}-*"), "evaluation/success_rate", PERCENT) for way in ways),
+    ]
+
+
+@table
+def progress_reward() -> Table:
+    yield ["steps to 80%", "sparse reward", "with progress"]
+    for task in ("door-open", "button-press"):
+        yield [
+            task,
+            *(steps_to(runs(f"rewards/progress-{task}-{name}-*"), 0.8) for name in ("sparse", "shaped")),
+        ]
+
+
+@table
+def described_rewards() -> Table:
+    yield ["task", "a success outscores a failure", "p", "the check"]
+    for path in sorted(RESULTS.glob("rewards/description-*.json")):
+        (result,), task = runs(f"rewards/{path.stem}"), path.stem.split("-")[1]
+        yield [
+            f"`{task}`",
+            f"{result['auc']:.0%}",
+            f"{result['p_value']:.2g}",
+            "passes" if result["ok"] else "refuses",
+        ]
+
+
+@table
+def laps() -> Table:
+    yield ["circuit", "the slow lap, s", "robot minutes", "manual resets", "laps finished", "lap, s"]
+    for circuit in ("kidney", "hairpin"):
+        results = runs(f"practice/{circuit}-*")
+        yield [
+            circuit,
+            cell(results[:1], "lap_s", TENTHS),
+            listed((r["training"]["robot_minutes"] + r["lap_s"] / 60 for r in results), TENTHS),
+            cell(results, "training/manual_resets"),
+            cell(results, "evaluation/success_rate", PERCENT),
+            cell(results, "evaluation/cycle_time_s", TENTHS),
+        ]
+
+
+@table
+def maze() -> Table:
+    yield ["`resets`", "steps to 80%", "success at 15,000", "manual resets"]
+    for resets in ("curriculum", "turns"):
+        results = runs(f"practice/{resets}-*")
+        last = cell(results, "evaluation/success_rate", PERCENT)
+        yield [f"`{resets}`", steps_to(results, 0.8), last, cell(results, "training/manual_resets")]
+
+
+@table
 def race() -> Table:
     yield ["library", "CPU seconds", "steps", "last return"]
     for name in ("robotrl", "sbx", "stable-baselines3"):

@@ -11,10 +11,10 @@ from robotrl.storage.store import EpisodeStore
 
 def as_shown(config: Config) -> Config:
     """They then travel with the run and its policy, which need the demonstration no more."""
-    task, demos = config.task_settings(), config.options.demos
+    task = config.task_settings()
     if not (isinstance(task, IsShown) and (wanted := task.needs_showing)):
         return config
-    name = config.name("task")
+    name, demos = config.name("task"), config.options.demos
     cure = f"Run `robotrl record task={name} --teleop NAME --episodes 1 --out DIR`, and add demos=DIR."
     if not demos:
         raise UserError(f"task={name} must first be shown {wanted}. {cure}")

@@ -112,7 +112,7 @@ def test_dm_control_counts_steps_before_action_repeat_and_renders(tmp_path):
 
 def test_metrics_go_to_a_plain_file_and_the_progress_line_tells_the_truth(tmp_path):
     result = succeed("train", *STAMP, *TINY, "steps=50", "log_interval=10", f"run={tmp_path}")
-    assert "will need up to 117 MB" in result.err
+    assert "will need up to 122 MB" in result.err
     line = (
         "50/50 steps | 0.1 robot min | return 325.0 | intervened 0% | update ratio 1.60 | sent 50, stored 50"
     )

@@ -1,6 +1,6 @@
 """What moving distractors cost each way of learning from pictures, on cartpole-balance.
 
-    python benchmarks/distractors.py tdmpc2 reconstruction keypoints repo r2 masked
+    python benchmarks/distractors.py tdmpc2 feature_maps reconstruction keypoints repo r2 masked
 
 A result that exists is kept: delete it, and its folder under --runs, to measure again.
 """
@@ -14,6 +14,7 @@ from commands import kept, logged, robotrl, train
 STEPS, DISTRACTORS = 24_000, 4
 VARIANTS = {
     "tdmpc2": ("experiment=pixels_tdmpc2",),
+    "feature_maps": ("experiment=pixels_tdmpc2", "agent.keypoints=false"),
     "keypoints": ("experiment=pixels_dreamer", "agent.keypoints=true"),
     **{
         name: ("experiment=pixels_dreamer", f"agent.objective={name}")

@@ -13,8 +13,8 @@ from robotrl.core.files import write_atomically
 from robotrl.core.observations import policy_vector
 from robotrl.core.specs import Array, Observation, TaskSpec
 from robotrl.nn.encoders.vision import EncoderArchitecture
-from robotrl.policies.frozen import Digest, load_frozen, pack_frozen
-from robotrl.policies.tensor_files import all_finite, pack_tensors, read_tensors
+from robotrl.policies.frozen import Digest, pack_frozen
+from robotrl.policies.tensor_files import pack_tensors, read_tensors
 from robotrl.rewards.network import FrameNetwork
 
 FORMAT = 2
@@ -92,9 +92,6 @@ def read_classifier(folder: str | Path) -> Classifier:
         classifier.load_state_dict(weights)
     except (msgspec.ValidationError, RuntimeError):
         raise UserError(f"{path} is not a classifier. {_CURE}") from None
-    if not all_finite(weights):
-        raise UserError(f"{path} holds weights that are not finite. {_CURE}")
-    if classifier.trunk:
-        load_frozen(classifier.trunk, path.parent, note.frozen, _CURE)
+    classifier.finish_loading(path, note.frozen, _CURE)
     classifier.rule = note.rule
     return classifier

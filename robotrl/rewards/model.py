@@ -11,8 +11,8 @@ from robotrl.core.errors import UserError
 from robotrl.core.files import write_atomically
 from robotrl.core.specs import Array, TaskSpec
 from robotrl.nn.encoders.vision import EncoderArchitecture
-from robotrl.policies.frozen import Digest, load_frozen, pack_frozen
-from robotrl.policies.tensor_files import all_finite, pack_tensors, read_tensors
+from robotrl.policies.frozen import Digest, pack_frozen
+from robotrl.policies.tensor_files import pack_tensors, read_tensors
 from robotrl.rewards import classifier
 from robotrl.rewards.frames import Frames
 from robotrl.rewards.network import CHUNK, FrameNetwork
@@ -108,8 +108,5 @@ def read_reward(folder: str | Path) -> RewardModel:
         model.load_state_dict(weights)
     except (msgspec.ValidationError, RuntimeError):
         raise UserError(f"{path} is not a learned reward. {CURE}") from None
-    if not all_finite(weights):
-        raise UserError(f"{path} holds weights that are not finite. {CURE}")
-    if model.trunk:
-        load_frozen(model.trunk, path.parent, model.note.frozen, CURE)
+    model.finish_loading(path, model.note.frozen, CURE)
     return model

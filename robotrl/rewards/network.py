@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -15,6 +16,8 @@ from robotrl.nn.encoders.trunk import Trunk
 from robotrl.nn.encoders.vision import EncoderArchitecture, VisionEncoder
 from robotrl.nn.networks import Mlp
 from robotrl.nn.normaliser import Normaliser
+from robotrl.policies.frozen import Digest, load_frozen
+from robotrl.policies.tensor_files import all_finite
 
 # The name of a spec that was made from pictures or videos alone, which say nothing of their task.
 ANY_TASK = "pictures"
@@ -58,6 +61,13 @@ class FrameNetwork(nn.Module):
         if self.spec.name == ANY_TASK:
             same = {"observations": theirs.observations}
         return self.spec.difference(dataclasses.replace(self.spec, **same))  # type: ignore[arg-type]
+
+    def finish_loading(self, path: Path, frozen: Digest | None, cure: str) -> None:
+        """Refuses weights from `path` that are not finite, and loads the frozen ones beside it."""
+        if not all_finite(self.state_dict()):
+            raise UserError(f"{path} holds weights that are not finite. {cure}")
+        if self.trunk:
+            load_frozen(self.trunk, path.parent, frozen, cure)
 
     def views(self, frames: Array) -> Array:
         """(frames, copies, ...): each frame itself, or the frozen features of a few shifted copies."""

@@ -64,7 +64,6 @@ class Questions:
     def __init__(self, log: AnswerLog, archive: Archive) -> None:
         self._log, self._archive, self._lock = log, archive, threading.Lock()
         self._waiting: dict[str, Pair] = {}
-        self._closed = False
 
     @property
     def waiting(self) -> list[Pair]:

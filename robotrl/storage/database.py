@@ -168,6 +168,9 @@ class Database:
             self._connection.backup(copy)
             copy.execute("PRAGMA journal_mode = DELETE")
 
+    def sync(self) -> None:
+        self.query("PRAGMA wal_checkpoint(FULL)")
+
     def close(self) -> None:
         with self._lock:
             self._connection.close()

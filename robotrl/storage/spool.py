@@ -15,11 +15,10 @@ from msgspec.structs import replace
 
 from robotrl.core.errors import UserError
 from robotrl.core.files import lock_folder
-from robotrl.core.filesystem import is_networked
 from robotrl.core.logging import log
 from robotrl.core.specs import TaskSpec
 from robotrl.storage.database import Damaged, Database, Layout, create_database, write_meta
-from robotrl.storage.flusher import Flusher
+from robotrl.storage.flusher import open_for_robot
 from robotrl.storage.records import DamagedRecord, Key, Record, in_batches, is_step, unseal
 from robotrl.storage.salvage import salvage
 from robotrl.storage.write_log import log_fault
@@ -185,8 +184,6 @@ class Spool:
         return int(rows[0][0]) if rows else 0
 
     def close(self) -> None:
-        if self._flusher:
-            self._flusher.close()
         self._database.close()
         self._claim.close()
 
@@ -220,9 +217,9 @@ class Spool:
             create_database(path, LAYOUT, {"id": uuid.uuid4().hex, "spec": spec})
         elif fault := next(spool_faults(self.folder), None):
             _replace_damaged(self.folder, spec, fault)
-        logged = not is_networked(path)
-        self._database = Database(path, LAYOUT, writable=True, durable=durable and not logged)
-        self._flusher = Flusher(self._database, LAYOUT) if durable and logged else None
+        self._database = (
+            open_for_robot(path, LAYOUT) if durable else Database(path, LAYOUT, writable=True, durable=False)
+        )
         self.id = self._database.meta("id", str)
         self.receipt = self._database.meta("receipt", Receipt | None)
         self._count()

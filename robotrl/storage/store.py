@@ -12,6 +12,7 @@ import msgspec
 from robotrl.core.errors import UserError, choices_hint
 from robotrl.core.specs import TaskSpec
 from robotrl.storage.database import Damaged, Database, Layout, create_database
+from robotrl.storage.flusher import open_for_robot
 from robotrl.storage.records import DamagedRecord, Event, Key, Label, Record, Step, is_label, unseal
 from robotrl.storage.write_log import log_fault
 
@@ -57,15 +58,25 @@ class Row(msgspec.Struct, frozen=True, gc=False):
 
 
 class EpisodeStore:
-    def __init__(self, folder: str | Path, *, writable: bool = False, durable: bool = True) -> None:
-        """Open a store. Without `durable` a commit survives a kill, but perhaps not a power cut."""
+    def __init__(
+        self, folder: str | Path, *, writable: bool = False, durable: bool = True, robot: bool = False
+    ) -> None:
+        """Open a store. Without `durable` a commit survives a kill, but perhaps not a power cut.
+
+        The commits of a `robot`, which cannot wait for the disk, are flushed soon after them.
+        """
         self.folder = Path(folder).expanduser()
         if not self.exists(self.folder):
             missing = "" if self.folder.exists() else " does not exist, so it"
             raise UserError(
                 f"{folder}{missing} holds no episodes. Name a run, or the --out of `robotrl record`."
             )
-        self._database = Database(self.folder / FILE_NAME, LAYOUT, writable=writable, durable=durable)
+        path = self.folder / FILE_NAME
+        self._database = (
+            open_for_robot(path, LAYOUT)
+            if robot
+            else Database(path, LAYOUT, writable=writable, durable=durable)
+        )
         try:
             self.id: str = self._database.meta("id", str)
             self.spec: TaskSpec = self._database.meta("spec", TaskSpec)
@@ -89,13 +100,14 @@ class EpisodeStore:
         origin: dict[str, Any],
         *,
         durable: bool = True,
+        robot: bool = False,
         store_id: str | None = None,
     ) -> Self:
         """Open or create. The caller holds the folder's lock."""
         if not cls.exists(folder):
             meta = {"id": store_id or uuid.uuid4().hex, "spec": spec, "origin": origin}
             create_database(folder / FILE_NAME, LAYOUT, meta)
-        store = cls(folder, writable=True, durable=durable)
+        store = cls(folder, writable=True, durable=durable, robot=robot)
         try:
             store.require(spec, "Use another folder, or the settings that it was made with.")
         except UserError:
@@ -223,7 +235,7 @@ class EpisodeStore:
 
     def sync(self) -> None:
         """Put every commit so far on the disk."""
-        self._database.query("PRAGMA wal_checkpoint(FULL)")
+        self._database.sync()
 
     def close(self) -> None:
         self._database.close()

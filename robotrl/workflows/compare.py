@@ -167,7 +167,7 @@ def _open_store(folder: Path, bundle: EnvBundle, terms: Terms) -> EpisodeStore:
                     f"{folder} holds an evaluation that differs in its {field.replace('_', ' ')}. "
                     "Pass another --out, or run it as before."
                 )
-    store = EpisodeStore.for_writing(folder, bundle.env.spec, bundle.origin, durable=bundle.real)
+    store = bundle.open_store(folder)
     store.keep_note(_NOTE, terms)
     return store
 

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, cast
 
 from robotrl.boards.settings import SerialSettings
@@ -20,6 +21,7 @@ from robotrl.envs.protocols import BuildsBatch, GoesOn, HasGaps, HasTeam, turns_
 from robotrl.envs.reset_free import ResetFreeEnv
 from robotrl.envs.vector import SyncVectorEnv
 from robotrl.envs.wrappers import EnvWrapper, unwrapped
+from robotrl.storage.store import EpisodeStore
 from robotrl.workflows.shown import as_shown
 
 # By default another thread may keep the interpreter for 5 ms, half a period at 100 Hz.
@@ -43,6 +45,10 @@ class EnvBundle:
     @property
     def has_person(self) -> bool:
         return self.operator is not None and self.operator.kind == "human"
+
+    def open_store(self, folder: Path) -> EpisodeStore:
+        """For what an actor does here. The caller holds the folder's lock."""
+        return EpisodeStore.for_writing(folder, self.env.spec, self.origin, durable=False, robot=self.real)
 
 
 @contextmanager

@@ -76,7 +76,7 @@ def _stored_in(folder: Path, bundle: EnvBundle) -> Iterator[EpisodeStore]:
         raise UserError(f"{folder} is a training run. Store the episodes in another folder.")
     with (
         lock_folder(folder, "pass another --out"),
-        EpisodeStore.for_writing(folder, bundle.env.spec, bundle.origin, durable=bundle.real) as store,
+        bundle.open_store(folder) as store,
     ):
         store.require_sound()
         yield store

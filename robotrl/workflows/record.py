@@ -18,7 +18,6 @@ from robotrl.envs.protocols import GoesOn
 from robotrl.envs.wrappers import unwrapped
 from robotrl.storage.inspection import store_stats, summarise
 from robotrl.storage.outcome import Outcome
-from robotrl.storage.store import EpisodeStore
 from robotrl.workflows.acting import open_actor
 from robotrl.workflows.env_bundle import open_envs
 from robotrl.workflows.readings import log_readings
@@ -43,9 +42,7 @@ def record(
             )
         log_readings(bundle.env.spec)
         stack.enter_context(lock_folder(folder, "pass another --out"))
-        store = stack.enter_context(
-            EpisodeStore.for_writing(folder, bundle.env.spec, bundle.origin, durable=bundle.real)
-        )
+        store = stack.enter_context(bundle.open_store(folder))
         store.require_sound()
         stats = store_stats(store)
         if stats.finished_episodes:

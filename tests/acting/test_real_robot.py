@@ -1,8 +1,10 @@
 """The commands on an arm behind the guard, which is a real robot as far as they can tell."""
 
+import os
 import re
 import signal
 import sqlite3
+import subprocess
 from contextlib import closing
 from pathlib import Path
 
@@ -10,6 +12,7 @@ import pytest
 
 import robotrl
 from robotrl.config.compose import calibration_file
+from robotrl.storage.store import EpisodeStore
 from support.commands import TINY, Process, free_address, refusal, succeed, wait_for
 from support.toy_arm import Toy
 
@@ -42,6 +45,28 @@ def test_a_real_robot_keeps_stepping_while_its_learner_is_frozen(toy, tmp_path):
         learner.child.send_signal(signal.SIGCONT)
         assert (actor.wait(), learner.wait()) == (0, 0)
     assert sum(map(len, robotrl.open_episodes(tmp_path / "run"))) == 120
+
+
+@pytest.mark.parametrize("command", ["record", "eval"])
+def test_a_stalled_flush_ends_no_episode(toy, tmp_path, command):
+    source, library = TASK.parents[2] / "tests/support/stalled_flush.c", tmp_path / "stalled_flush.so"
+    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", library], check=True)
+    stall = tmp_path / "stall"
+    environment = {**os.environ, "LD_PRELOAD": str(library), "STALLED_FLUSH": str(stall)}
+    words = ["record", "--teleop", "scripted"]
+    if command == "eval":
+        succeed("train", "task=reach", *TINY, "steps=1", f"run={tmp_path / 'run'}")
+        words = ["eval", "run"]
+    words += ["--episodes", 1, "--out", "out", "--enable-motion", *toy.words, "task.episode_steps=40"]
+    # The robot may run ten steps ahead of its commits.
+    with Process(tmp_path, *words, "task.rate_hz=10", "writer_queue_s=1", environment=environment) as actor:
+        wait_for(lambda: (toy.folder / "calls").exists() and "command" in toy.names())
+        stall.touch()
+        with EpisodeStore(tmp_path / "out") as store:
+            wait_for(lambda: store.record_count() > 12 or "ended early" in actor.output)
+        stall.unlink()
+        assert actor.wait() == 0 and "ended early" not in actor.output
+    assert len(list(robotrl.open_episodes(tmp_path / "out"))) == 1
 
 
 def test_a_simulators_workspace_is_refused_even_from_a_file(toy, tmp_path):

@@ -24,6 +24,7 @@ SETTINGS = {
     "watchdog": {"late_s": 0.5, "silent_s": 3.0, "stale_s": 3.0},
 }
 OVERRIDES = [
+    "writer_queue_s=20",
     "robot.host=127.0.0.1",
     "robot.realtime_kernel=false",
     *(f"robot.watchdog.{key}={value}" for key, value in SETTINGS["watchdog"].items()),

@@ -21,7 +21,11 @@ NEWEST_PYTHON = ROOT / ".venv-ros2-newest" / "bin" / "python"
 EXAMPLES = ROOT / "examples" / "ros2"
 # The robot and the tests share a busy computer, so only a long silence is a fault.
 PATIENT = {"late_s": 1.0, "silent_s": 10.0, "stale_s": 10.0}
-OVERRIDES = ["robot.connect_s=60", *(f"robot.watchdog.{key}={value}" for key, value in PATIENT.items())]
+OVERRIDES = [
+    "robot.connect_s=60",
+    "writer_queue_s=20",
+    *(f"robot.watchdog.{key}={value}" for key, value in PATIENT.items()),
+]
 _MAIN = "import sys; from robotrl.cli.main import main; sys.exit(main())"
 # By default, a node that misses another's first announcements waits 3 s for the next.
 _QUICK_DISCOVERY = """<profiles xmlns="http://www.eprosima.com">

@@ -17,7 +17,12 @@ from robotrl_hardware.so101.terminals import EmulatedPorts
 
 HOME, PARKED = np.array(list(so101.HOME.values())), np.array(list(PARK.values()))
 # A loaded machine must not look like a lost arm or a dead actor.
-PATIENT = ("robot.watchdog.stale_s=5", "robot.watchdog.silent_s=20", "robot.limits.follow_s=20")
+PATIENT = (
+    "robot.watchdog.stale_s=5",
+    "robot.watchdog.silent_s=20",
+    "robot.limits.follow_s=20",
+    "writer_queue_s=20",
+)
 
 
 @contextmanager

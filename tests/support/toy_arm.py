@@ -97,7 +97,7 @@ class Toy:
         self.folder = folder
         # A command's words for this arm, with the patience of a loaded test machine.
         watchdog = ("robot.watchdog.stale_s=5", "robot.watchdog.silent_s=20")
-        self.robot = ("--robot", "toy", f"robot.folder={folder}", *watchdog)
+        self.robot = ("--robot", "toy", f"robot.folder={folder}", *watchdog, "writer_queue_s=20")
         info = folder / "toy_arm-1.dist-info"
         info.mkdir()
         (info / "METADATA").write_text("Name: toy-arm\nVersion: 1\n")

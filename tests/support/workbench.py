@@ -51,7 +51,7 @@ def arm_fixture(tmp_path, monkeypatch):
     arm = Toy(folder, monkeypatch)
     points = "[robotrl.robots]\nguided = support.workbench:GuidedSettings\n"
     (folder / "toy_arm-1.dist-info" / "entry_points.txt").write_text(points)
-    arm.words = ["--robot", "guided", f"robot.folder={folder}", *PATIENT]
+    arm.words = ["--robot", "guided", f"robot.folder={folder}", *PATIENT, "writer_queue_s=20"]
     monkeypatch.chdir(tmp_path)
     registry._installed.cache_clear()
     yield arm

@@ -22,6 +22,7 @@ SERVOS = [
     "--enable-motion",
     "robot.watchdog.silent_s=10",
     "robot.watchdog.stale_s=10",
+    "writer_queue_s=20",
 ]
 
 

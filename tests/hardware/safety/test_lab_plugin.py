@@ -20,7 +20,7 @@ from support.commands import TINY, Process, free_address
 from support.franka_standin import ROOT, wait_for
 
 ROBOTRL = Path(sys.executable).with_name("robotrl")
-PATIENT = ["robot.watchdog.silent_s=10", "robot.watchdog.stale_s=10"]
+PATIENT = ["robot.watchdog.silent_s=10", "robot.watchdog.stale_s=10", "writer_queue_s=20"]
 
 
 @pytest.fixture(scope="module")

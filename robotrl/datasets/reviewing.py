@@ -5,11 +5,14 @@ from typing import Any
 
 from robotrl.core.errors import UserError
 from robotrl.core.files import lock_folder
+from robotrl.core.logging import log
 from robotrl.datasets.selection import episode_numbers
 from robotrl.learning.best import Best
 from robotrl.storage.inspection import store_stats, summarise
 from robotrl.storage.records import seal_label
 from robotrl.storage.store import EpisodeStore
+
+_DONE = {"discard": "discarded", "restore": "restored", "veto": "vetoed", "grant": "granted"}
 
 
 def review(folder: str, action: str, numbers: str | None) -> dict[str, Any]:
@@ -33,4 +36,6 @@ def review(folder: str, action: str, numbers: str | None) -> dict[str, Any]:
         for label in labels:
             stats.add(b"", label)
         Best(path / "best").rescore(stats)
+        named = ", ".join(str(outcome.number) for outcome in outcomes)
+        log.info(f"{_DONE[action]} episode{'s' * (len(outcomes) > 1)} {named}")
         return summarise(store, stats)

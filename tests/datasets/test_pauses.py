@@ -9,7 +9,7 @@ from support.commands import result_of, run_command, succeed
 def test_pauses_are_counted_and_trimmed_and_each_action_keeps_its_observation(tmp_path):
     demos, out = tmp_path / "demos", tmp_path / "trimmed"
     succeed("record", "experiment=pick_cube_lab", "--episodes", 2, "--out", demos)
-    succeed("data", "veto", demos, "--episodes", "2")
+    assert "vetoed episode 2\n" in succeed("data", "veto", demos, "--episodes", "2").err
     before = list(robotrl.open_episodes(demos))
     moving = [np.append(episode.actions[:-1].any(1), True) for episode in before]
     share = run_command("data", ["check", str(demos), "--json"])[1]["pause_share"]

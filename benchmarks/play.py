@@ -1,6 +1,6 @@
 """Play on `push_cube` from cameras with no reward, and then goal pictures and fine-tuning from that play.
 
-    python benchmarks/play.py goals finetuning
+    python benchmarks/play.py goals finetuning with_operator
 
 Stopped at any point, the same command goes on from there. A result that exists is kept: delete it, and its
 folder under --runs, to measure again.
@@ -21,7 +21,7 @@ from robotrl_controllers.poses import Pose
 TASK = ("task=push_cube", "task.pixels=true")
 PLAY_STEPS = 8500  # with their resets, under 20 robot minutes
 NEAR_M = 0.03
-DEMONSTRATIONS, TASK_STEPS, SCORED_EVERY = 5, 4000, 1000
+SCORED_EVERY = 1000
 
 
 def played(runs: Path, seed: int) -> Path:
@@ -69,22 +69,30 @@ def goals(runs: Path, seed: int) -> dict:
     return {"play": robotrl("data", "info", run), **seek_goals(run, 50, seed)}
 
 
-def finetuning(runs: Path, seed: int) -> dict:
-    """Both starts get the same few scripted demonstrations, and only a success is rewarded."""
-    demos, curves = runs / f"push-demos-{seed}", {}
+def both_starts(runs: Path, seed: int, demonstrations: int, *more: str) -> dict:
+    """Both get the same scripted demonstrations, and only a success is rewarded."""
+    demos, curves = runs / f"push-demos-{demonstrations}-{seed}", {}
     robotrl(
-        "record", "--teleop", "scripted", "--episodes", DEMONSTRATIONS, "--out", demos, *TASK, f"seed={seed}"
+        "record", "--teleop", "scripted", "--episodes", demonstrations, "--out", demos, *TASK, f"seed={seed}"
     )
-    words = (*TASK, "agent=tdmpc2", f"demos={demos}", f"seed={seed}", f"steps={TASK_STEPS}")
+    words = (*TASK, "agent=tdmpc2", f"demos={demos}", f"seed={seed}", *more)
     scored = (f"evaluation.interval={SCORED_EVERY}", "evaluation.episodes=20")
     for name, start in {"from_play": [f"init={played(runs, seed)}"], "fresh": []}.items():
-        train(run := runs / f"push-{name}-{seed}", *words, *scored, *start)
+        train(run := runs / f"push-{name}-{demonstrations}-{seed}", *words, *scored, *start)
         curves[name] = {row["steps"]: row["evaluation_success"] for row in logged(run, "evaluation_success")}
     return curves
 
 
+def finetuning(runs: Path, seed: int) -> dict:
+    return both_starts(runs, seed, 5, "steps=4000")
+
+
+def with_operator(runs: Path, seed: int) -> dict:
+    return both_starts(runs, seed, 20, "steps=8000", "teleop=scripted")
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in (goals, finetuning)}
+    parts = {part.__name__: part for part in (goals, finetuning, with_operator)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--seeds", type=int, nargs="+", default=[100])

@@ -370,12 +370,15 @@ def goals() -> Table:
     yield [cell(runs("play/goals-*"), *figure) for figure in (*figures, ("protective_stops", "d"))]
 
 
-@table
-def after_play() -> Table:
-    results = runs("play/finetuning-*")
+def both_starts(part: str) -> Table:
+    results = runs(f"play/{part}-*")
     yield ["steps", *(f"{int(steps):,}" for steps in results[0]["fresh"])]
     for title, key in (("from play", "from_play"), ("a fresh start", "fresh")):
         yield [title, *(cell(results, f"{key}/{steps}", PERCENT) for steps in results[0]["fresh"])]
+
+
+TABLES["after_play"] = lambda: both_starts("finetuning")
+TABLES["after_play_with_operator"] = lambda: both_starts("with_operator")
 
 
 def offline(task: str, key: str, form: str) -> Table:
@@ -494,10 +497,13 @@ def export_peg() -> Table:
 
 @table
 def distractors() -> Table:
-    yield ["", "distractors", "return", "CPU minutes"]
-    for path in sorted(RESULTS.glob("distractors/*-100.json")):
-        (name, count, _), results = path.stem.split("-"), runs(f"distractors/{path.stem}")
-        yield [f"`{name}`", count, cell(results, "return_mean"), cell(results, "cpu_minutes")]
+    yield ["task", "", "distractors", "steps", "return", "CPU minutes"]
+    for path in sorted(RESULTS.glob("distractors/*/*-100.json")):
+        task, (name, count, steps, _) = path.parent.name, path.stem.split("-")
+        figures = (
+            cell(runs(f"distractors/{task}/{path.stem}"), key) for key in ("return_mean", "cpu_minutes")
+        )
+        yield [task, f"`{name}`", count, f"{int(steps):,}", *figures]
 
 
 @table

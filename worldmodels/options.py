@@ -57,8 +57,17 @@ class ModemSettings:
 class SharedArchitecture:
     # With keypoints: they also work where the camera or the background moves. They then take one convolution.
     moving_scene: bool = False
+    # With keypoints: they ignore patches in colours that many pictures lack, such as a passer-by's.
+    familiar_colours: bool = False
     # The force that the agent stays under, in newtons, by its model's prediction. Unset, it ignores force.
     soft_force_n: Positive | None = None
+
+    def check_keypoints(self, *, learned: bool) -> None:
+        if self.familiar_colours and not learned:
+            raise UserError(
+                "agent.familiar_colours needs agent.keypoints=true, and with tdmpc2 agent.ensemble=0. "
+                "Set those, or leave it out."
+            )
 
 
 @dataclass(frozen=True)

@@ -62,7 +62,7 @@ def encoded(spec: TaskSpec, encoder: nn.Module | None, frames: int) -> list[Node
     """What the encoder gives for each camera. A subclass computes something else."""
     if type(encoder) is ImageEncoder:
         return [_feature_maps(spec, encoder, camera, frames) for camera in range(len(spec.cameras))]
-    if type(encoder) is KeypointEncoder:
+    if type(encoder) is KeypointEncoder and not encoder.familiar:
         return [_keypoints(spec, encoder, camera, frames) for camera in range(len(spec.cameras))]
     raise UserError(
         "a C header holds only the small and keypoints encoders. Export this one with --out policy.onnx, or "

@@ -12,6 +12,7 @@ import torch
 
 import robotrl
 from robotrl.core import registry
+from robotrl.core.errors import UserError
 from robotrl.core.specs import ObservationSpec, TaskSpec
 from robotrl.export.check import compare, same_bits
 from robotrl.export.exportable import describe_policy
@@ -21,6 +22,7 @@ from robotrl.export.onnx_model import onnx_bytes, run_onnx
 from robotrl.export.runner import Runner
 from robotrl.export.samples import random_inputs
 from robotrl.export.targets import TARGETS, Emulated
+from robotrl.nn.encoders.familiar import FamiliarColours
 from robotrl.nn.encoders.keypoints import KeypointEncoder
 from robotrl.nn.encoders.resnet import Resnet18
 from robotrl.nn.encoders.vision import EncoderArchitecture
@@ -52,6 +54,7 @@ FOR_HEADERS = {
 }
 ONLY_ONNX = {
     "gated keypoints": (SEEING, "tdmpc2", "agent.moving_scene=true"),
+    "familiar colours": (SEEING, "tdmpc2", "agent.moving_scene=false", "agent.familiar_colours=true"),
     "colours": (SEEING, "tdmpc2", "agent.ensemble=2"),
     "masked": (SEEING, "dreamer", "agent.objective=masked"),
 }
@@ -63,6 +66,9 @@ def seeing(spec, *words):
     for module in policy.modules():
         if isinstance(module, KeypointEncoder):
             module.track(dict(zip(module.keys, map(torch.tensor, inputs.pictures), strict=True)), 0)
+        if isinstance(module, FamiliarColours):
+            # No colour of a random picture is in most of the others.
+            module.share.bernoulli_(0.2, generator=torch.Generator().manual_seed(0))
     return policy
 
 
@@ -110,6 +116,11 @@ def test_onnx_sees_what_torch_does(case):
     assert compare(exportable, inputs, run_onnx(model, program, inputs)).worst <= 2e-5
     assert compare(exportable, inputs, run_onnx(model, program, blinded(inputs))).worst > 1e-3
     assert b"site-packages" not in model
+
+
+def test_no_header_is_written_that_would_see_unfamiliar_colours():
+    with pytest.raises(UserError, match=r"policy\.onnx"):
+        built(seeing(*ONLY_ONNX["familiar colours"]))
 
 
 def random_weights(encoder, folder):

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from robotrl.core.specs import ObservationSpec, TaskSpec
+from robotrl.nn.encoders.familiar import FamiliarColours
 from robotrl.nn.encoders.spatial import SpatialEncoder
 from robotrl_worldmodels.dreamer.objectives import KL_BUDGET, KlBudget, redundancy_loss
 from support.agents import build_agent, copy_of_state, random_batch
@@ -42,6 +43,29 @@ def test_a_thing_that_stays_in_a_moving_cameras_view_still_has_its_keypoints():
     encoder.track(images, 0)
     energy = encoder.energy(0, images["view"][0]).sum((0, 1, 2))
     assert (energy > 1e-3).tolist() == [False] * 4 + [True] * 4
+
+
+def test_patches_in_passing_colours_are_painted_over_but_not_the_task_or_its_edges():
+    torch.manual_seed(0)
+    clean = torch.full((64, 16, 16, 3), 40, dtype=torch.uint8)
+    for frame, (y, x, shade) in zip(clean, torch.randint(4, (64, 3)).tolist(), strict=True):
+        frame[y : y + 4, x : x + 4] = torch.tensor([220 + 3 * shade, 30, 30])
+        frame[y + 4, x : x + 4] = torch.randint(256, (3,))
+    busy, usual = clean.clone(), torch.full((16, 16, 3), 40.0)
+    for frame, (top, left) in zip(busy, torch.randint(10, 16, (64, 2)).tolist(), strict=True):
+        frame[top : top + 4, left : left + 4] = torch.randint(80, 256, (3,))
+    colours = FamiliarColours()
+    assert colours(busy, usual).equal(busy.float())
+    colours.track(busy, torch.tensor(1.0))
+    assert colours(busy, usual).equal(clean.float())
+
+
+@pytest.mark.parametrize(
+    "words", [["agent=dreamer"], ["agent=tdmpc2", "agent.keypoints=false"], ["reward=explore"]]
+)
+def test_familiar_colours_are_refused_where_nothing_would_use_them(words, tmp_path):
+    train = "train", "task=reach", "task.pixels=true", f"run={tmp_path}", "agent.familiar_colours=true"
+    assert "agent.keypoints=true" in refusal(*train, *words)
 
 
 def test_the_redundancy_loss_is_least_where_each_feature_has_its_own_prediction():

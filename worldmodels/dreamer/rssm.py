@@ -68,7 +68,9 @@ class Encoder(nn.Module):
         self.images: ImageEncoder
         if architecture.keypoints:
             kind = SpatialEncoder if architecture.moving_scene else KeypointEncoder
-            self.images = kind(spec, architecture.convolutions, 1)
+            self.images = kind(
+                spec, architecture.convolutions, 1, familiar_only=architecture.familiar_colours
+            )
         else:
             maps = MaskedEncoder if architecture.objective == "masked" else ImageEncoder
             self.images = maps(spec, architecture.convolutions)

@@ -80,6 +80,7 @@ class DreamerArchitecture(SharedArchitecture):
 
     def __post_init__(self) -> None:
         check_shape(self.hidden, self.bins)
+        self.check_keypoints(learned=self.keypoints)
         registry.load("core", self.core)
         if self.memory % BLOCKS:
             raise UserError(f"agent.memory={self.memory} must be a multiple of {BLOCKS}, such as 128.")

@@ -102,8 +102,12 @@ class Encoder(nn.Module):
         self.normaliser = Normaliser(self.vector_size)
         self.vectors = _linear(self.vector_size, architecture.encoder_width) if self.vector_size else None
         points = SpatialEncoder if architecture.moving_scene else KeypointEncoder
-        kind = points if architecture.keypoints else ImageEncoder
-        self.images = kind(spec, architecture.convolutions, architecture.frames)
+        given = spec, architecture.convolutions, architecture.frames
+        self.images = (
+            points(*given, familiar_only=architecture.familiar_colours)
+            if architecture.keypoints
+            else ImageEncoder(*given)
+        )
         # Keypoints are like a state, and get a hidden layer as one does.
         pointed = architecture.keypoints and self.images.size
         self.points = _linear(self.images.size, architecture.encoder_width) if pointed else None

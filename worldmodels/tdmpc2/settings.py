@@ -118,6 +118,7 @@ class Tdmpc2Architecture(Tdmpc2Networks):
     def __post_init__(self) -> None:
         check_shape(self.hidden, self.bins)
         check_ensemble(self.ensemble, needed=bool(self.optimism))
+        self.check_keypoints(learned=self.keypoints and not self.ensemble)
         if self.latent % SIMPLEX:
             raise UserError(f"agent.latent={self.latent} must be a multiple of {SIMPLEX}, such as 64.")
         if self.elites > self.samples + self.prior_samples:

@@ -1,11 +1,13 @@
 """An image encoder that gives positions, which control is learned from far sooner than from feature maps."""
 
 from collections.abc import Mapping, Sequence
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 
 from robotrl.core.specs import TaskSpec
+from robotrl.nn.encoders.familiar import FamiliarColours
 from robotrl.nn.images import Convolution, ImageEncoder
 
 CONTRAST = 4.0
@@ -26,8 +28,11 @@ class KeypointEncoder(ImageEncoder):
     variance: Tensor
     tracked: Tensor
 
-    def __init__(self, spec: TaskSpec, layers: Sequence[Convolution], depth: int) -> None:
+    def __init__(
+        self, spec: TaskSpec, layers: Sequence[Convolution], depth: int, *, familiar_only: bool = False
+    ) -> None:
         super().__init__(spec, layers)
+        self.familiar = nn.ModuleList(FamiliarColours() for _ in self.keys) if familiar_only else None
         self._depth = depth
         self.networks = nn.ModuleList(nn.Sequential(*list(net.children())[:-1]) for net in self.networks)
         for network, camera in zip(self.networks, spec.cameras, strict=True):
@@ -60,6 +65,8 @@ class KeypointEncoder(ImageEncoder):
             self.networks[index].get_buffer("background").lerp_(
                 images[key][:, 0].median(0).values.float(), rate
             )
+            if self.familiar:
+                cast(FamiliarColours, self.familiar[index]).track(images[key][:, 0], rate)
             moments = self._moments(index, images[key][:, : self._depth])
             self.mean[index].lerp_(moments.mean(0), rate)
             self.variance[index].lerp_((moments - self.mean[index]).square().mean(0), rate)
@@ -71,6 +78,8 @@ class KeypointEncoder(ImageEncoder):
         return network(foreground.permute(0, 3, 1, 2)).permute(0, 2, 3, 1).square()
 
     def _moments(self, index: int, frames: Tensor) -> Tensor:
+        if self.familiar:
+            frames = self.familiar[index](frames, self.networks[index].get_buffer("background"))
         energy = self.energy(index, frames.flatten(0, 1))
         y, x = (torch.linspace(-1, 1, side, device=energy.device)[:, None] for side in energy.shape[1:3])
         # Along each row first, which leaves little for the sums down the columns.

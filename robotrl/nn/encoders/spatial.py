@@ -30,10 +30,12 @@ class SpatialEncoder(KeypointEncoder):
     """Half of the channels see what differs from the usual picture. The rest see what differs from its mean
     colour, which holds for a camera that moves. A learned gate drops whatever is of no use."""
 
-    def __init__(self, spec: TaskSpec, layers: Sequence[Convolution], depth: int) -> None:
+    def __init__(
+        self, spec: TaskSpec, layers: Sequence[Convolution], depth: int, *, familiar_only: bool = False
+    ) -> None:
         if len(layers) != 1:
             raise UserError("these keypoints take one convolution. Set agent.convolutions like [[16,4,2]].")
-        super().__init__(spec, layers, depth)
+        super().__init__(spec, layers, depth, familiar_only=familiar_only)
         self.gates = nn.ModuleList(Gate(layers[0][0]) for _ in self.keys)
 
     def energy(self, index: int, frames: Tensor) -> Tensor:

@@ -1,9 +1,9 @@
 # A Crazyflie learns to hover.
 task: quadrotor
-steps: 210000
+steps: 300000
 envs: 128
 # Recovering from the start is the hard part, and short episodes hold more of it.
-episode_steps: 120
+episode_steps: 90
 log_interval: 2000
 # At their full weights the costs outweigh staying up, and a beginner learns to crash.
 curriculum:
@@ -18,13 +18,14 @@ agent:
   action_history: 1
   averages: [15]
   integral: {of: position, steps: 100}
-  least_reward: 0
+  # Each step in the air then earns something, so a hard start is worth saving.
+  least_reward: 0.5
   privileged_only: true
   normalise_rewards: false
   batch_size: 128
   learning_rate: 2.0e-3
   actor_learning_rate: 1.5e-3
-  anneal: [9000, 20500]
+  anneal: [13000, 29500]
   update_ratio: 0.1
   warmup_steps: 5000
   n_step: 2

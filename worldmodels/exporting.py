@@ -59,7 +59,7 @@ def describe_tdmpc2(policy: Tdmpc2Policy) -> Exportable:
 
     caveat = (
         "this is the policy prior, which does not plan and may act worse. Measure it with `robotrl eval "
-        "--header`, or copy the planner with `robotrl distill`."
+        "RUN planning_ms=0`, or copy the planner with `robotrl distill`."
     )
     return Exportable(ops.Program(spec, action_mean(x, prior.head), frames=frames), reference, caveat)
 

@@ -62,12 +62,11 @@ class SharedArchitecture:
     # The force that the agent stays under, in newtons, by its model's prediction. Unset, it ignores force.
     soft_force_n: Positive | None = None
 
-    def check_keypoints(self, *, learned: bool) -> None:
-        if self.familiar_colours and not learned:
-            raise UserError(
-                "agent.familiar_colours needs agent.keypoints=true, and with tdmpc2 agent.ensemble=0. "
-                "Set those, or leave it out."
-            )
+    def check_familiar_colours(self, setup: Setup, *, keypoints: bool) -> None:
+        if self.familiar_colours and not setup.spec.cameras:
+            raise UserError("agent.familiar_colours is for pictures, and there are none. Leave it out.")
+        if self.familiar_colours and not keypoints:
+            raise UserError("agent.familiar_colours needs agent.keypoints=true. Set that, or leave it out.")
 
 
 @dataclass(frozen=True)

@@ -364,4 +364,4 @@ class Config:
         try:
             return None if values is None else parse_named(group, values, group)
         except UnknownSetting as error:
-            raise UserError(f"{error} That is for {group}={self.name(group)}.") from None
+            raise UserError(f"with {group}={self.name(group)}, {error}") from None

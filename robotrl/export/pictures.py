@@ -62,10 +62,13 @@ def encoded(spec: TaskSpec, encoder: nn.Module | None, frames: int) -> list[Node
     """What the encoder gives for each camera. A subclass computes something else."""
     if type(encoder) is ImageEncoder:
         return [_feature_maps(spec, encoder, camera, frames) for camera in range(len(spec.cameras))]
-    if type(encoder) is KeypointEncoder and not encoder.familiar:
+    if isinstance(encoder, KeypointEncoder) and encoder.familiar:
+        raise UserError("a C header cannot hold agent.familiar_colours. Export with --out policy.onnx.")
+    if type(encoder) is KeypointEncoder:
         return [_keypoints(spec, encoder, camera, frames) for camera in range(len(spec.cameras))]
     raise UserError(
-        "a C header holds only the small and keypoints encoders. Export this one with --out policy.onnx, or "
+        "a C header holds only the small and keypoints encoders, and not the gated keypoints of "
+        "agent.moving_scene. Export this one with --out policy.onnx, or "
         "train a policy that fits a header from it with `robotrl distill`."
     )
 

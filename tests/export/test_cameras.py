@@ -119,7 +119,7 @@ def test_onnx_sees_what_torch_does(case):
 
 
 def test_no_header_is_written_that_would_see_unfamiliar_colours():
-    with pytest.raises(UserError, match=r"policy\.onnx"):
+    with pytest.raises(UserError, match=r"familiar_colours.*policy\.onnx"):
         built(seeing(*ONLY_ONNX["familiar colours"]))
 
 

@@ -61,11 +61,18 @@ def test_patches_in_passing_colours_are_painted_over_but_not_the_task_or_its_edg
 
 
 @pytest.mark.parametrize(
-    "words", [["agent=dreamer"], ["agent=tdmpc2", "agent.keypoints=false"], ["reward=explore"]]
+    ("words", "cause"),
+    [
+        (["agent=dreamer"], "agent.keypoints=true"),
+        (["agent=tdmpc2", "agent.keypoints=false"], "agent.keypoints=true"),
+        (["agent=tdmpc2", "task.pixels=false"], "there are none"),
+        (["reward=explore"], "at play"),
+        ([], "with agent=rlpd, agent.familiar_colours is not a setting"),
+    ],
 )
-def test_familiar_colours_are_refused_where_nothing_would_use_them(words, tmp_path):
+def test_familiar_colours_are_refused_where_nothing_would_use_them(words, cause, tmp_path):
     train = "train", "task=reach", "task.pixels=true", f"run={tmp_path}", "agent.familiar_colours=true"
-    assert "agent.keypoints=true" in refusal(*train, *words)
+    assert cause in refusal(*train, *words)
 
 
 def test_the_redundancy_loss_is_least_where_each_feature_has_its_own_prediction():

@@ -80,7 +80,6 @@ class DreamerArchitecture(SharedArchitecture):
 
     def __post_init__(self) -> None:
         check_shape(self.hidden, self.bins)
-        self.check_keypoints(learned=self.keypoints)
         registry.load("core", self.core)
         if self.memory % BLOCKS:
             raise UserError(f"agent.memory={self.memory} must be a multiple of {BLOCKS}, such as 128.")
@@ -146,4 +145,5 @@ class DreamerSettings(DreamerArchitecture, WorldModelSettings):
             )
         if self.objective == "repo" and setup.explores:
             raise UserError("agent.objective=repo learns only from rewards, which play lacks. Leave it out.")
+        self.check_familiar_colours(setup, keypoints=self.keypoints)
         return Dreamer(self, setup)

@@ -118,7 +118,6 @@ class Tdmpc2Architecture(Tdmpc2Networks):
     def __post_init__(self) -> None:
         check_shape(self.hidden, self.bins)
         check_ensemble(self.ensemble, needed=bool(self.optimism))
-        self.check_keypoints(learned=self.keypoints and not self.ensemble)
         if self.latent % SIMPLEX:
             raise UserError(f"agent.latent={self.latent} must be a multiple of {SIMPLEX}, such as 64.")
         if self.elites > self.samples + self.prior_samples:
@@ -216,4 +215,10 @@ class Tdmpc2Settings(Tdmpc2Architecture, WorldModelSettings):
         from robotrl_worldmodels.tdmpc2.agent import Tdmpc2
 
         check_ensemble(self.ensemble, needed=setup.explores)
+        if self.familiar_colours and self.ensemble:
+            raise UserError(
+                "agent.familiar_colours needs learned keypoints, which tdmpc2 lacks at play or with "
+                "agent.ensemble. Leave it out."
+            )
+        self.check_familiar_colours(setup, keypoints=self.keypoints)
         return Tdmpc2(self, setup)

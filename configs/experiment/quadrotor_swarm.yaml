@@ -1,6 +1,6 @@
 # Four Crazyflies with one policy swap places, all through the same point.
 task: {name: quadrotor, vehicles: 4}
-steps: 300000
+steps: 450000
 envs: 128
 log_interval: 2000
 # At their full weights the costs outweigh staying up, and a beginner learns to crash.
@@ -22,11 +22,11 @@ agent:
   batch_size: 128
   learning_rate: 2.0e-3
   actor_learning_rate: 1.5e-3
-  anneal: [14000, 29500]
+  anneal: [20000, 44500]
   update_ratio: 0.1
   warmup_steps: 5000
   n_step: 2
-  target_rate: 0.08
+  target_rate: 0.05
   exploration_noise: 0.2
   mixed_noise: true
   target_noise: 0.1

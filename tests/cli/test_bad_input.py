@@ -30,7 +30,7 @@ def empty_folder(tmp_path, monkeypatch):
         ("train steps=-1", "at least 0"),
         ("train steps=1.5", "whole number"),
         ("train mine.yaml", "--config"),
-        ("train task.id=Pendulum-v1", "for task=reach"),
+        ("train task.id=Pendulum-v1", "with task=reach"),
         ("train steps 5", "key=value"),
         ("train --steps 5", "key=value"),
         ("train seed=0,1", "add -m"),

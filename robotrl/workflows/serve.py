@@ -37,6 +37,7 @@ from robotrl.workflows.trained_limits import require_not_loosened
 
 PUBLISH_INTERVAL_S = 0.5
 _IDLE_S = 0.005
+_REFUSING_S = 5.0
 _SERVE_S = 0.05
 _SWITCH_INTERVAL_S = 0.0005
 
@@ -112,9 +113,21 @@ def _start(config: Config, server: Server, run: RunFolder, stop: Stop, stack: Ex
         reminder.update(_waiting_text(server))
         server.serve(_SERVE_S, start_for)
         if refusals:
-            # The actor has been told as well. Which of the two commands is wrong is for the user to say.
+            # The actor is told as well. Which of the two commands is wrong is for the user to say.
+            _keep_refusing(server, refusals[0], stop)
             raise refusals[0]
     return started[0] if started else None
+
+
+def _keep_refusing(server: Server, refusal: UserError, stop: Stop) -> None:
+    """An actor that gave up on a slow answer asks again, and would wait for good on a learner that left."""
+
+    def refuse(hello: wire.Hello) -> None:
+        raise refusal
+
+    deadline = time.monotonic() + _REFUSING_S
+    while time.monotonic() < deadline and not stop.is_set():
+        server.serve(_SERVE_S, refuse)
 
 
 @contextmanager

@@ -3,6 +3,8 @@
 import pytest
 
 import robotrl
+from robotrl.core.errors import UserError
+from robotrl.link.connection import Connection, NoReply
 from support.commands import STAMP, TINY, Process, free_address, refusal, succeed
 
 
@@ -88,12 +90,28 @@ def test_demonstrations_of_another_task_or_rate_are_refused(demos):
     assert "another task" in refusal("record", "--teleop", "scripted", "--out", "demos", "task=pick_cube")
 
 
-def test_a_learner_and_its_first_actor_both_hear_that_the_demonstrations_do_not_fit(demos, tmp_path):
+def test_a_learner_and_its_first_actor_both_hear_that_the_demonstrations_do_not_fit(
+    demos, tmp_path, monkeypatch
+):
+    # As with a slow learner, the actor gives up on its first request before the answer comes.
+    ask = Connection.ask
+    unheard = []
+
+    def miss_the_first_refusal(*arguments, **options):
+        try:
+            return ask(*arguments, **options)
+        except UserError as error:
+            if unheard:
+                raise
+            unheard.append(error)
+            raise NoReply from None
+
+    monkeypatch.setattr(Connection, "ask", miss_the_first_refusal)
     address = free_address()
     with Process(tmp_path, "learner", "--bind", address, "demos=demos", "run=run") as learner:
         assert "another task" in refusal("actor", "--learner", address, *STAMP)
         assert learner.wait() == 2
-    assert "another task" in learner.output
+    assert "another task" in learner.output and "another task" in str(unheard[0])
     assert not (tmp_path / "run").exists()
 
 
